@@ -1,0 +1,3 @@
+from torchparity.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Every private torch API that torchparity uses. Each has a canary test."""

@@ -1,0 +1,47 @@
+"""What autograd knows but does not publish."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.autograd.function import _SingleLevelFunction
+
+
+def version(tensor: torch.Tensor) -> int:
+    """A counter that grows when the tensor, or a view of it, is written in place."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def leaves_behind(outputs: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    """The tensors whose `.grad` a backward pass from `outputs` would write."""
+    found = [output for output in outputs if output.grad_fn is None]
+    pending: list[Any] = [output.grad_fn for output in outputs]
+    seen = set()
+    while pending:
+        node = pending.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        if isinstance(node, torch._C._functions.AccumulateGrad):  # type: ignore[attr-defined]
+            found.append(node.variable)
+        pending.extend(following for following, _ in node.next_functions)
+    return found
+
+
+@contextmanager
+def intercepting_functions(handler: Callable[..., Any]) -> Iterator[None]:
+    """Route each custom `autograd.Function` call through `handler(cls, call, args, kwargs)`.
+
+    Function modes do not see these calls. `Function.apply` ends in `super().apply`, so a method on
+    its base class also catches callers that bound `apply` earlier.
+    """
+
+    def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+        return handler(cls, super(_SingleLevelFunction, cls).apply, args, kwargs)  # type: ignore[misc]
+
+    _SingleLevelFunction.apply = classmethod(apply)  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        del _SingleLevelFunction.apply  # type: ignore[attr-defined]

@@ -1,0 +1,36 @@
+"""Seeing and replacing ATen calls."""
+
+from typing import Any
+
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class AtenMode(TorchDispatchMode):
+    """A dispatch mode whose subclasses implement `run`."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # The default wraps the handler in a guard that imports Dynamo, which takes over a second.
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.run(func, args, kwargs or {})
+
+    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+def op_name(op: Any) -> str:
+    """`add_` for `aten.add_.Tensor`."""
+    return str(op._schema.name).partition("::")[2]
+
+
+def named_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Every argument of an ATen call by its name, defaults included."""
+    given = dict(zip((a.name for a in op._schema.arguments), args, strict=False)) | kwargs
+    return {a.name: given.get(a.name, a.default_value) for a in op._schema.arguments}
+
+
+def writes_first_argument(op: Any) -> bool:
+    arguments = op._schema.arguments
+    return bool(arguments and arguments[0].alias_info and arguments[0].alias_info.is_write)

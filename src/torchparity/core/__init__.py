@@ -1,0 +1,1 @@
+"""Trials, observations, the judge and results."""

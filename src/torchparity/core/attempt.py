@@ -1,0 +1,128 @@
+"""Running a trial on a target and judging each call."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from torchparity.core.errors import Uncheckable
+from torchparity.core.judge import Tolerance
+from torchparity.core.observe import BackwardFailed, Observation, facet_of, observe
+from torchparity.core.reference import Reference
+from torchparity.core.result import Difference
+from torchparity.core.target import Target
+from torchparity.core.trial import is_inexact
+from torchparity.core.weigh import Findings, weigh
+
+UNREPEATABLE = "eager does not repeat itself: two runs with the same seed differ"
+
+
+@dataclass(frozen=True)
+class Rules:
+    tolerance: Tolerance | None = None
+    ignore: tuple[str, ...] = ()
+
+    def ignoring(self, name: str) -> str | None:
+        """The pattern that covers this name, or a part that contains it."""
+        return next(
+            (g for g in self.ignore if fnmatchcase(name, g) or name.startswith(g + ".")), None
+        )
+
+
+@dataclass
+class Outcome:
+    """What happened on the target. `findings` has one entry for each call that was judged."""
+
+    findings: list[Findings] = field(default_factory=list)
+    error: BaseException | None = None
+    """What the target raised in the next call."""
+    backward: bool = False
+    """Whether it raised in the backward pass."""
+    checked: set[str] = field(default_factory=set)
+    unchecked: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    identical: bool = True
+    """Whether every value had eager's dtype and bits."""
+
+    @property
+    def wrong(self) -> list[Difference]:
+        return [difference for findings in self.findings for difference in findings.wrong]
+
+    @property
+    def unclear(self) -> list[Difference]:
+        return [difference for findings in self.findings for difference in findings.unclear]
+
+
+def attempt(
+    reference: Reference,
+    target: Target,
+    rules: Rules,
+    thorough: bool = False,
+    before_call: Callable[[int], None] = lambda index: None,
+) -> Outcome:
+    """Stops after the first call that is wrong, unless `thorough`. Raises `Uncheckable`."""
+    trial, outcome = reference.trial, Outcome()
+    precision = target.precision.dtype if target.precision else None
+    reference = reference.widened if precision else reference
+    calls = [
+        i
+        for i, e in enumerate(trial.examples)
+        if not (e.grad and "gradients" in target.way.missing)
+    ]
+    observations = _observations(reference, target, calls, outcome, before_call)
+    for index, seen in observations:
+        expected = reference.expected[index]
+        names = _judged(seen, expected, target, rules, outcome)
+        findings = weigh(seen, names, reference, index, precision, rules.tolerance)
+        outcome.findings.append(findings)
+        outcome.unchecked |= dict.fromkeys(findings.unrepeatable, UNREPEATABLE)
+        outcome.checked |= {name for name in names if name not in outcome.unchecked}
+        outcome.identical = outcome.identical and all(
+            name in seen and seen[name].dtype == t.dtype and seen[name].equal(t)
+            for name, t in expected.items()
+            if name in names
+        )
+        if findings.wrong and not thorough:
+            observations.close()
+    outcome.checked -= set(outcome.unchecked)
+    return outcome
+
+
+def _observations(
+    reference: Reference,
+    target: Target,
+    calls: list[int],
+    outcome: Outcome,
+    before_call: Callable[[int], None],
+) -> Generator[tuple[int, Observation], None, None]:
+    """Only the target runs in here, so that an error of ours is never blamed on it."""
+    try:
+        with target.start(reference.trial, reference.random) as runner:
+            outcome.notes = runner.notes
+            for index in calls:
+                before_call(index)
+                yield index, observe(runner, reference.trial, index, reference.written)
+    except Uncheckable:
+        raise
+    except BackwardFailed as failure:
+        outcome.error, outcome.backward = failure.__cause__, True
+    except (Exception, SystemExit) as error:
+        outcome.error = error
+
+
+def _judged(
+    seen: Observation, expected: Observation, target: Target, rules: Rules, outcome: Outcome
+) -> list[str]:
+    """The names to judge. The others are entered as not checked."""
+    names = []
+    for name in [*expected, *(n for n in seen if n not in expected and facet_of(n) == "outputs")]:
+        if facet_of(name) in target.way.missing:
+            continue
+        if glob := rules.ignoring(name):
+            outcome.unchecked[glob] = "ignored on request"
+            continue
+        names.append(name)
+        value = expected.get(name)
+        if value is not None and is_inexact(value) and value.numel():
+            if value.reshape(-1)[0].isnan() and value.isnan().all():
+                outcome.unchecked[name] = "NaN throughout in eager"
+    return names

@@ -1,0 +1,214 @@
+"""Private copies of models and arguments, so that no run touches the caller's or another's.
+
+`copy.deepcopy` is not enough: it refuses tensors that have a history and attributes such as locks,
+and it leaves lambdas and hooks pointing at the original model.
+"""
+
+import copy
+import functools
+import types
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+
+from torchparity.core import nest
+
+T = TypeVar("T")
+Convert = Callable[[torch.Tensor], torch.Tensor]
+
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device})
+_SMALL_STORAGE = 1 << 20
+
+
+def clone(value: T, convert: Convert | None = None) -> T:
+    """Copy `value`, keeping strides, ties and overlaps. `convert` maps the tensors elementwise."""
+    return Copier(convert).copy(value)  # type: ignore[no-any-return]
+
+
+def captured(function: Any) -> dict[str, nn.Module | torch.Tensor]:
+    """The modules and tensors that a callable reaches without being passed them, by name."""
+    found: dict[str, nn.Module | torch.Tensor] = {}
+    seen: set[int] = set()
+    pending = [("", function)]
+    while pending:
+        name, value = pending.pop()
+        if type(value) in _ATOMS or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, nn.Module | torch.Tensor):
+            found[name if name not in found else f"{name}_{len(found)}"] = value
+        else:
+            pending.extend(reversed(list(_references(name, value))))
+    return found
+
+
+def _references(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, types.FunctionType):
+        # torch's own functions hold no model, and lead to most of torch.
+        if (value.__module__ or "").partition(".")[0] != "torch" or value.__closure__:
+            yield from _cells(value).items()
+            yield from _globals(value).items()
+            yield f"{value.__name__}_default", (value.__defaults__, value.__kwdefaults__)
+    elif isinstance(value, types.MethodType):
+        yield name or "self", value.__self__
+    elif isinstance(value, functools.partial):
+        yield name, value.func
+        yield name or "bound", value.args
+        yield from value.keywords.items()
+    elif isinstance(value, list | tuple | dict):
+        parts = value.items() if isinstance(value, dict) else enumerate(value)
+        yield from ((f"{name}_{key}", part) for key, part in parts)
+    elif not isinstance(value, type | types.ModuleType):
+        held = getattr(value, "__dict__", {}).items()
+        yield from ((k, v) for k, v in held if isinstance(v, nn.Module | torch.Tensor))
+
+
+def _cells(function: types.FunctionType) -> dict[str, Any]:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
+
+
+def _globals(function: types.FunctionType) -> dict[str, Any]:
+    """The globals that a function names, less the functions that it imported."""
+    names: list[str] = []
+    codes = [function.__code__]
+    while codes:
+        code = codes.pop()
+        names += code.co_names
+        codes += [const for const in code.co_consts if isinstance(const, types.CodeType)]
+    scope = function.__globals__
+    named = {name: scope[name] for name in names if name in scope}
+    return {k: v for k, v in named.items() if getattr(v, "__globals__", scope) is scope}
+
+
+class Copier:
+    """One act of copying: whatever is reached twice is copied once. `known` copies go by id."""
+
+    def __init__(self, convert: Convert | None = None, known: dict[int, Any] | None = None) -> None:
+        self._convert = convert
+        self._memo = known or {}
+        self._originals: list[Any] = []  # kept alive, so that their ids stay theirs
+        self._storages: dict[tuple[int, torch.dtype], torch.Tensor] = {}
+
+    def copy(self, value: Any) -> Any:
+        if type(value) in _ATOMS:
+            return value
+        if id(value) not in self._memo:
+            self._originals.append(value)
+            self._memo[id(value)] = self._copy(value)
+        return self._memo[id(value)]
+
+    def _copy(self, value: Any) -> Any:
+        twin: Any
+        if type(value) in (dict, OrderedDict):
+            twin = self._memo[id(value)] = type(value)()
+            for key, part in value.items():
+                twin[key] = self.copy(part)
+            return twin
+        if isinstance(value, torch.Tensor):
+            return self.tensor(value)
+        if type(value) is list:
+            twin = self._memo[id(value)] = []
+            twin.extend(self.copy(part) for part in value)
+            return twin
+        if isinstance(value, tuple):
+            return nest.rebuilt(value, [self.copy(part) for part in value])
+        if type(value) is set and not value:
+            return set()
+        if isinstance(value, nn.Module) and not isinstance(value, torch.jit.ScriptModule):
+            twin = self._memo[id(value)] = object.__new__(type(value))
+            twin.__dict__.update({key: self.copy(part) for key, part in vars(value).items()})
+            return twin
+        if isinstance(value, types.FunctionType):
+            return self._function(value) if captured(value) else value
+        if isinstance(value, types.MethodType):
+            return types.MethodType(value.__func__, self.copy(value.__self__))
+        if type(value) is functools.partial:
+            func, args, keywords = self.copy((value.func, value.args, value.keywords))
+            return functools.partial(func, *args, **keywords)
+        return self._object(value)
+
+    def _object(self, value: Any) -> Any:
+        self._memo[id(value)] = value  # stands in while a cycle leads back here
+        for _, leaf in nest.leaves(value):
+            if isinstance(leaf, torch.Tensor | nn.Module):
+                self.copy(leaf)
+        del self._memo[id(value)]
+        memo = _Overlay(self._memo)
+        try:
+            twin = copy.deepcopy(value, memo)
+        except Exception:
+            return value  # a lock, an open file or the like, which copies can only share
+        self._memo.update(memo)
+        return twin
+
+    def _function(self, function: types.FunctionType) -> types.FunctionType:
+        def holds_model(value: Any) -> bool:
+            return bool(captured(value))
+
+        names = function.__code__.co_freevars
+        rebound = {k: v for k, v in _cells(function).items() if holds_model(v)}
+        cells = {
+            name: types.CellType() if name in rebound else cell
+            for name, cell in zip(names, function.__closure__ or (), strict=True)
+        }
+        named = {k: v for k, v in _globals(function).items() if holds_model(v)}
+        scope = dict(function.__globals__) if named else function.__globals__
+        twin = types.FunctionType(function.__code__, scope, closure=tuple(cells.values()))
+        self._memo[id(function)] = twin
+        twin.__dict__.update(function.__dict__)
+        twin.__defaults__ = self.copy(function.__defaults__)
+        twin.__kwdefaults__ = self.copy(function.__kwdefaults__)
+        for name, value in rebound.items():
+            cells[name].cell_contents = self.copy(value)
+        scope.update({name: self.copy(value) for name, value in named.items()})
+        return twin
+
+    def tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        if nn.parameter.is_lazy(tensor):
+            return copy.deepcopy(tensor)
+        data = self._data(tensor.detach())
+        wants_grad = tensor.requires_grad and (data.is_floating_point() or data.is_complex())
+        if not isinstance(tensor, nn.Parameter):
+            return data.requires_grad_(wants_grad)
+        twin = nn.Parameter(data, wants_grad)
+        twin.__dict__.update(tensor.__dict__)
+        return twin
+
+    def _data(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not _is_plain(tensor):
+            return self._converted(tensor)
+        storage = tensor.untyped_storage()
+        if storage.nbytes() > max(_SMALL_STORAGE, 4 * tensor.nbytes):
+            return self._converted(tensor)  # a few rows of a data set
+        key = (storage.data_ptr(), tensor.dtype)
+        if key not in self._storages:
+            whole = tensor.as_strided((storage.nbytes() // tensor.itemsize,), (1,), 0)
+            self._storages[key] = self._converted(whole)
+        view = self._storages[key].as_strided(
+            tensor.shape, tensor.stride(), tensor.storage_offset()
+        )
+        return view.detach()
+
+    def _converted(self, tensor: torch.Tensor) -> torch.Tensor:
+        converted = self._convert(tensor) if self._convert else tensor
+        return tensor.clone() if converted is tensor else converted
+
+
+class _Overlay(dict[int, Any]):
+    """A memo for `deepcopy` that reads another but keeps half-made copies out of it."""
+
+    def __init__(self, below: dict[int, Any]) -> None:
+        self._below = below
+
+    def get(self, key: int, default: Any = None) -> Any:
+        return super().get(key, self._below.get(key, default))
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    special = tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg()
+    strided = type(tensor) is torch.Tensor and tensor.layout == torch.strided
+    return strided and not special and not tensor.is_meta and tensor.numel() > 0

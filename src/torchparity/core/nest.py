@@ -1,0 +1,108 @@
+"""The tensors inside arguments and outputs, by name, however they are nested."""
+
+import copy
+import dataclasses
+import enum
+import types
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+_OPAQUE = (torch.nn.Module, type, types.ModuleType, types.FunctionType, types.MethodType, enum.Enum)
+_NUMBERS = (bool, int, float, complex, np.number, np.bool_)
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def tensors(value: Any, name: str = "") -> dict[str, torch.Tensor]:
+    """`{"output.logits": ...}` for `tensors({"logits": ...}, "output")`."""
+    return {key: leaf for key, leaf in leaves(value, name) if isinstance(leaf, torch.Tensor)}
+
+
+def values(value: Any, name: str) -> dict[str, torch.Tensor]:
+    """Like `tensors`, with numbers and numpy arrays turned into tensors as well."""
+    found = {}
+    for key, leaf in leaves(value, name):
+        if isinstance(leaf, torch.Tensor):
+            found[key] = leaf
+        elif isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc":
+            found[key] = torch.from_numpy(np.array(leaf, order="C"))
+        elif isinstance(leaf, _NUMBERS + _SYMBOLIC):
+            found[key] = torch.scalar_tensor(leaf, dtype=_dtype_of(leaf))  # type: ignore[arg-type]
+    return found
+
+
+def leaves(value: Any, name: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    parts = _parts(value)
+    if parts is None:
+        yield name, value
+    elif id(value) not in above:
+        record = _is_record(value)
+        for key, part in parts.items():
+            # The numbers in an arbitrary object are its settings, not results.
+            if record or not isinstance(part, _NUMBERS):
+                yield from leaves(part, _join(name, key), (*above, id(value)))
+
+
+def replace(
+    value: Any,
+    swap: Callable[[str, torch.Tensor], Any],
+    name: str = "",
+    above: tuple[int, ...] = (),
+) -> Any:
+    """`value` with `swap(name, tensor)` for each tensor. Parts without tensors are shared."""
+    if isinstance(value, torch.Tensor):
+        return swap(name, value)
+    parts = _parts(value)
+    if parts is None or id(value) in above:
+        return value
+    new = {k: replace(p, swap, _join(name, k), (*above, id(value))) for k, p in parts.items()}
+    if all(new[key] is part for key, part in parts.items()):
+        return value
+    if isinstance(value, tuple | list):
+        return rebuilt(value, list(new.values()))
+    twin = copy.copy(value)
+    for key, part in new.items():
+        if isinstance(value, Mapping):
+            twin[key] = part
+        else:
+            object.__setattr__(twin, key, part)
+    return twin
+
+
+def rebuilt(sequence: tuple[Any, ...] | list[Any], items: list[Any]) -> Any:
+    """A sequence of the same type with other items."""
+    return getattr(type(sequence), "_make", type(sequence))(items)
+
+
+def _parts(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, torch.Tensor):
+        return None
+    if isinstance(value, tuple | list):
+        return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
+    if isinstance(value, Mapping):
+        return dict(value.items())
+    if isinstance(value, _OPAQUE + _SYMBOLIC):
+        return None
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return getattr(value, "__dict__", None)
+
+
+def _is_record(value: Any) -> bool:
+    kinds = tuple | list | Mapping | types.SimpleNamespace
+    return isinstance(value, kinds) or dataclasses.is_dataclass(value)
+
+
+def _dtype_of(number: Any) -> torch.dtype:
+    if isinstance(number, bool | torch.SymBool):
+        return torch.bool
+    if isinstance(number, int | torch.SymInt):
+        return torch.int64
+    # Most Python floats in an output come from `.item()`, and are only as precise as that.
+    return torch.complex64 if isinstance(number, complex) else torch.float32
+
+
+def _join(name: str, key: Any) -> str:
+    return f"{name}.{key}" if name else str(key)

@@ -1,0 +1,86 @@
+"""What a lower precision must cost: wide arithmetic, rounded only between layers.
+
+The floor cannot come from the target, or any fault would count as its own noise. Rounded here are
+the arguments, the parameters, each submodule's output, the operands of each matrix product and
+convolution, and the gradients at all those places. Values keep their range, so an overflow on the
+target stays a fault.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from torchparity._torch.dispatch import AtenMode, op_name
+from torchparity.core import nest
+from torchparity.core.noise.jitter import Jitter
+
+_OPERANDS = {"mm": 0, "bmm": 0, "mv": 0, "addmm": 1, "baddbmm": 1, "convolution": 0}
+
+
+@dataclass(frozen=True)
+class Rounding:
+    dtype: torch.dtype
+    jitter: Jitter
+
+    def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not tensor.is_floating_point() or tensor.layout != torch.strided or tensor.is_nested:
+            return tensor
+        moved = self.jitter(tensor, self.dtype)
+        mantissa, exponent = torch.frexp(moved)
+        rounded = torch.ldexp(mantissa.to(self.dtype).to(tensor.dtype), exponent)
+        return torch.where(rounded.isfinite(), rounded, tensor)
+
+    def gradient(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Gradients may underflow: their scale is ours, and loss scaling would cure it."""
+        rounded = self(tensor)
+        if rounded is tensor:
+            return tensor
+        tiny = rounded.abs() < torch.finfo(self.dtype).tiny
+        return torch.where(tiny, rounded.to(self.dtype).to(tensor.dtype), rounded)
+
+    def install(self, module: nn.Module) -> None:
+        for parameter in module.parameters():
+            parameter.data = self(parameter.data)
+            if parameter.requires_grad:
+                parameter.register_hook(self.gradient)
+        for submodule in module.modules():
+            submodule.register_forward_hook(self._round_output)
+
+    def _round_output(self, module: nn.Module, args: Any, output: Any) -> Any:
+        passed_on = {id(tensor) for tensor in nest.tensors(args).values()}
+
+        def rounded(name: str, tensor: torch.Tensor) -> Any:
+            keep = id(tensor) in passed_on or not tensor.is_floating_point()
+            return tensor if keep else _Round.apply(tensor, self)
+
+        return nest.replace(output, rounded)
+
+
+class _Round(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, rounding: Rounding) -> torch.Tensor:
+        ctx.rounding = rounding
+        return rounding(tensor)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return ctx.rounding.gradient(gradients[0]), None
+
+
+class RoundOperands(AtenMode):
+    """Gives a model written with functions the same floor as one built from submodules."""
+
+    def __init__(self, rounding: Rounding) -> None:
+        super().__init__()
+        self._rounding = rounding
+
+    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = op_name(op)
+        first = _OPERANDS.get(name)
+        # An outer product, such as positions times frequencies, is not a layer.
+        if first is not None and (name == "convolution" or args[first].shape[-1] > 1):
+            operands = map(self._rounding, args[first : first + 2])
+            args = (*args[:first], *operands, *args[first + 2 :])
+        return op(*args, **kwargs)

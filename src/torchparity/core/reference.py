@@ -1,0 +1,141 @@
+"""The runs of eager that every target is judged against. Each is made once, and only if needed."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from torchparity.core import copying
+from torchparity.core.draws import Neutralised, Redraw
+from torchparity.core.noise.jitter import Jitter
+from torchparity.core.noise.lower import Rounding, RoundOperands
+from torchparity.core.noise.shake import Shake, ShuffleTies
+from torchparity.core.noise.widen import widened, widening
+from torchparity.core.observe import Observation, Runner, observe
+from torchparity.core.trial import HALVES, Trial, plain_name
+
+Context = Callable[[], AbstractContextManager[Any]]
+
+
+def fresh(trial: Trial, convert: copying.Convert | None = None) -> nn.Module:
+    """A copy of the trial's module for one run."""
+    module = copying.clone(trial.module, convert)
+    return Neutralised(module) if trial.neutral else module
+
+
+@contextmanager
+def stacked(contexts: list[Context]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for context in contexts:
+            stack.enter_context(context())
+        yield
+
+
+class Reference:
+    """Raises what eager raises. `wide` runs half precisions in float32, to judge a lower one."""
+
+    def __init__(self, trial: Trial, wide: bool = False) -> None:
+        self.trial = trial
+        self._wide = wide and bool(trial.narrow or trial.dtypes & set(HALVES))
+        self._runs: dict[Hashable, tuple[Runner | None, list[Observation]]] = {}
+        self.random = False
+        """Whether the model draws from torch's generator."""
+        self.written: set[str] = set()
+        """The parameters that `forward` changes."""
+        self.expected: list[Observation] = []
+
+        runner = self._runner()
+        initial = dict(trial.module.named_parameters())
+        for index in range(len(trial.examples)):
+            seen = observe(runner, trial, index)
+            untouched = torch.Generator().manual_seed(trial.seed + index).get_state()
+            self.random |= not torch.equal(torch.get_rng_state(), untouched)
+            for name, parameter in runner.module.named_parameters():
+                name = plain_name(name)
+                if name in initial and _differs(parameter, initial[name]):
+                    self.written.add(name)
+                    seen[f"param.{name}"] = parameter.detach().clone()
+            self.expected.append(seen)
+
+    @cached_property
+    def widened(self) -> "Reference":
+        """The reference for a target of lower precision."""
+        narrow = self.trial.narrow or self.trial.dtypes & set(HALVES)
+        return Reference(self.trial, wide=True) if narrow and not self._wide else self
+
+    def repeated(self, index: int) -> Observation:
+        """Eager once more."""
+        return self._cached("again", self._runner, index)
+
+    def exact(self, index: int) -> Observation:
+        """Eager in float64, with the same random draws."""
+        return self._cached("exact", partial(self._runner, torch.float64), index)
+
+    def rounded(self, precision: torch.dtype, index: int) -> Observation:
+        """Eager with the roundings that `precision` cannot avoid."""
+        return self._cached(precision, partial(self._lowered, precision, Jitter(0, 0)), index)
+
+    def shaken(self, precision: torch.dtype | None, jitter: Jitter, index: int) -> Observation:
+        """One more sample of rounding noise. Samples are many, so they are not kept."""
+        start = partial(self._lowered, precision) if precision else self._shaken
+        seen = self._cached(jitter, partial(start, jitter), index)
+        del self._runs[jitter]
+        return seen
+
+    def _cached(self, key: Hashable, start: Callable[[], Runner], index: int) -> Observation:
+        """Empty if the variant cannot run, as when an op has no float64 kernel."""
+        if key not in self._runs:
+            self._runs[key] = start(), []
+        runner, seen = self._runs[key]
+        try:
+            while runner and len(seen) <= index:
+                seen.append(observe(runner, self.trial, len(seen), self.written))
+        except Exception:
+            runner = None
+        except BaseException:
+            del self._runs[key]  # interrupted halfway through a call
+            raise
+        self._runs[key] = runner if len(seen) < len(self.trial.examples) else None, seen
+        return seen[index] if index < len(seen) else {}
+
+    def _runner(
+        self,
+        least: torch.dtype | None = None,
+        place: copying.Convert | None = None,
+        *modes: Context,
+    ) -> Runner:
+        contexts = list(modes)
+        widen: copying.Convert | None = None
+        if least is not None and self.random:
+            contexts.append(partial(Redraw, self.trial.dtype))
+        if least := least or (torch.float32 if self._wide else None):
+            contexts.append(partial(widening, least))
+            widen = partial(widened, least=least)
+        module = fresh(self.trial, widen)
+        convert = (lambda t: place(widen(t))) if place and widen else place or widen
+        return Runner(module, module, convert, partial(stacked, contexts))
+
+    def _shaken(self, jitter: Jitter) -> Runner:
+        modes = partial(ShuffleTies, jitter.seed), partial(Shake, jitter)
+        runner = self._runner(None, jitter, *modes)
+        for parameter in runner.module.parameters():
+            parameter.data = jitter(parameter.data)
+        return runner
+
+    def _lowered(self, precision: torch.dtype, jitter: Jitter) -> Runner:
+        rounding = Rounding(precision, jitter)
+        modes: list[Context] = [partial(RoundOperands, rounding)]
+        if jitter.amplitude:
+            modes.append(partial(ShuffleTies, jitter.seed))
+        runner = self._runner(None, rounding, *modes)
+        rounding.install(runner.module)
+        return runner
+
+
+def _differs(now: torch.Tensor, before: torch.Tensor) -> bool:
+    if now.layout != torch.strided or now.is_quantized:
+        return False
+    return not torch.equal(now, before.to(now.dtype))

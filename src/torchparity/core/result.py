@@ -1,0 +1,130 @@
+"""What a check found. These fields are the JSON schema."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Status = Literal["pass", "fail", "error", "skip"]
+Kind = Literal["value", "nonfinite", "shape", "dtype", "missing"]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One value that is not the same on the target."""
+
+    name: str
+    kind: Kind
+    detail: str
+    probe: str = "given"
+    ratio: float | None = None
+    """The error in units of rounding noise, where it is a matter of degree."""
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.detail}"
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """The first wrong op. `module` is empty for the model's own `forward`."""
+
+    module: str
+    op: str | None
+    phase: Literal["forward", "backward"]
+    file: str | None = None
+    line: int | None = None
+    module_type: str | None = None
+    source: str | None = None
+    stage: str | None = None
+    """The part of a compiler that introduces the fault."""
+    span: list[str] = field(default_factory=list)
+    """The ops that fail only together, when no single one does."""
+    detail: str | None = None
+    """How the op or span goes wrong alone, or why the search ended here."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """The verdict on one subject and one target."""
+
+    subject: str
+    target: str
+    status: Status
+    reason: str = ""
+    checked: list[str] = field(default_factory=list)
+    unchecked: dict[str, str] = field(default_factory=dict)
+    differences: list[Difference] = field(default_factory=list)
+    culprit: Culprit | None = None
+    other_culprits: list[Culprit] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+
+    def explanation(self) -> list[str]:
+        """Lines that say what went wrong and where. The first is a heading."""
+        lines = []
+        if self.status != "pass":
+            lines.append(f"{self.target}: {self.reason}")
+        for index, culprit in enumerate([self.culprit, *self.other_culprits]):
+            if culprit:
+                lines += _describe(culprit, "also wrong:" if index else "first wrong op is")
+        lines += [f"  {d} (probe: {d.probe})" for d in self.differences[:3]]
+        if len(self.differences) > 3:
+            lines.append(f"  and {len(self.differences) - 3} more values")
+        if self.notes and not lines:
+            lines.append(f"{self.target}:")
+        return lines + [f"  note: {note}" for note in self.notes]
+
+    def omissions(self) -> list[str]:
+        """What was not checked, with the names that share a reason on one line."""
+        names: dict[str, list[str]] = {}
+        for name, reason in self.unchecked.items():
+            names.setdefault(reason, []).append(name)
+        return [f"{_some(group)} ({reason})" for reason, group in names.items()]
+
+
+@dataclass(frozen=True)
+class Report:
+    """The results of one check, in the order of its targets. True if they all passed."""
+
+    results: list[Result]
+
+    @property
+    def exit_code(self) -> int:
+        statuses = {result.status for result in self.results}
+        return 1 if statuses & {"fail", "error"} else 2 if "skip" in statuses else 0
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        width = max(len(result.target) for result in self.results)
+        lines = []
+        for result in self.results:
+            checked = ", ".join(result.checked)
+            lines.append(f"{result.target:{width}}  {result.status:5}  {checked}".rstrip())
+            lines += [f"{'':{width + 9}}not checked: {text}" for text in result.omissions()]
+        for result in self.results:
+            if explanation := result.explanation():
+                lines += ["", *explanation]
+        return "\n".join(lines)
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(names[:3]) + more
+
+
+def _describe(culprit: Culprit, lead: str) -> list[str]:
+    place = culprit.module or "the model itself"
+    place += f" ({culprit.module_type})" if culprit.module_type else ""
+    place += f", introduced by {culprit.stage}" if culprit.stage else ""
+    lines = [f"  {lead} {culprit.op or 'unknown'}, {culprit.phase}, in {place}"]
+    if culprit.file:
+        lines.append(f"    {culprit.file}:{culprit.line}   {culprit.source or ''}".rstrip())
+    if culprit.span:
+        lines.append(f"    these ops fail only together: {', '.join(culprit.span)}")
+    if culprit.detail:
+        lines.append(f"    {culprit.detail}")
+    return lines

@@ -1,0 +1,52 @@
+"""Which line of the user's code an op belongs to."""
+
+import linecache
+import os
+import re
+import sys
+import sysconfig
+from dataclasses import dataclass
+from functools import cache
+from types import FrameType
+
+import torch
+
+from torchparity.core.observe import enter_model
+
+_OURS = (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)))
+_FRAME = re.compile(r'File "(.+?)", line (\d+)')
+
+
+@dataclass(frozen=True)
+class Site:
+    file: str
+    line: int
+
+    @property
+    def source(self) -> str | None:
+        return linecache.getline(self.file, self.line).strip() or None
+
+
+@cache
+def is_users(file: str) -> bool:
+    """Not torch, torchparity, generated code or the standard library."""
+    if file.startswith(("<eval_with_key", "<torchparity", "<frozen")):
+        return False
+    if file.startswith(tuple(folder + os.sep for folder in _OURS)):
+        return False
+    return "site-packages" in file or not file.startswith(sysconfig.get_path("stdlib") + os.sep)
+
+
+def current_site() -> Site | None:
+    """The innermost frame of the running model that is the user's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not enter_model.__code__:
+        if is_users(frame.f_code.co_filename):
+            return Site(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+def sites_in(trace: str) -> list[Site]:
+    """The user's frames in a printed stack trace, in its order."""
+    return [Site(file, int(line)) for file, line in _FRAME.findall(trace) if is_users(file)]

@@ -1,0 +1,100 @@
+"""A target: a way of running, on a device, in a precision."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+import torch
+from torch import nn
+
+from torchparity.core.draws import Redraw
+from torchparity.core.observe import Runner
+from torchparity.core.reference import Context, fresh, stacked
+from torchparity.core.trial import Example, Trial, Wrapper
+
+Watcher = Callable[[torch.fx.Node, Any], None]
+
+
+class Way:
+    """A way of running. It turns a module into a runner, and neither judges nor locates."""
+
+    missing: Mapping[str, str] = MappingProxyType({})
+    """The facets that it cannot show, each with the reason."""
+    same_draws = False
+    """Whether it draws eager's random numbers from eager's seed."""
+    op_by_op = False
+    """Whether the model's Python runs on each call, so that torch's modes see its ops."""
+
+    def capture(
+        self, module: nn.Module, examples: Sequence[Example]
+    ) -> AbstractContextManager[Runner]:
+        """`module` is a private copy. The examples are those that the runner will be given."""
+        raise NotImplementedError
+
+    def watched(self, watcher: Watcher) -> "Way | None":
+        """A way that captures the same graph, but shows each node's value to `watcher`."""
+        return None
+
+    def stages(self) -> Mapping[str, "Way"]:
+        """Ever longer parts of this way's pipeline by the name of their last stage; it is last."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Precision:
+    dtype: torch.dtype
+    autocast: bool = False
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    way: Way
+    device: torch.device
+    precision: Precision | None = None
+    lowers: bool = True
+    """False for a trial that already has the target's dtypes and autocast regions."""
+
+    @property
+    def same_draws(self) -> bool:
+        return self.way.op_by_op or (self.way.same_draws and self.precision is None)
+
+    @contextmanager
+    def start(self, trial: Trial, random: bool = False) -> Iterator[Runner]:
+        module = fresh(trial)
+        if self.device.type != "cpu":
+            module.to(self.device)
+        if self._cast:
+            # Not `.to(dtype)`, which would drop the imaginary part of complex weights.
+            module = module.half() if self._cast == torch.float16 else module.bfloat16()
+        elif self.precision and self.precision.autocast and self.lowers:
+            module = _Autocast(module, self.device.type, self.precision.dtype)
+        examples = [] if self.way.op_by_op else [e.copied(self._place) for e in trial.examples]
+        with self.way.capture(module, examples) as runner:
+            contexts: list[Context] = [runner.around]
+            if random and self.precision:
+                contexts.append(partial(Redraw, torch.promote_types(trial.dtype, torch.float32)))
+            yield replace(runner, place=self._place, around=partial(stacked, contexts))
+
+    @property
+    def _cast(self) -> torch.dtype | None:
+        casts = self.precision and not self.precision.autocast and self.lowers
+        return self.precision.dtype if self.precision and casts else None
+
+    def _place(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(self.device, self._cast if tensor.is_floating_point() else None)
+
+
+class _Autocast(Wrapper):
+    """Inside the module, so that graphs capture it and the backward pass runs outside it."""
+
+    def __init__(self, module: nn.Module, device: str, dtype: torch.dtype) -> None:
+        super().__init__(module)
+        self.device, self.dtype = device, dtype
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        with torch.autocast(self.device, self.dtype):
+            return self.wrapped_(*args, **kwargs)

@@ -1,0 +1,111 @@
+"""A trial: a module and the calls to make on it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from torchparity.core import copying, nest
+
+HALVES = (torch.float16, torch.bfloat16)
+
+
+@dataclass(frozen=True)
+class Example:
+    """One call. With `grad`, a backward pass follows, to each tensor that requires it."""
+
+    probe: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    grad: bool = False
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        return nest.tensors(self.args, "input") | nest.tensors(self.kwargs, "input")
+
+    def swapped(self, swap: Callable[[str, torch.Tensor], Any]) -> Self:
+        args, kwargs = (nest.replace(part, swap, "input") for part in (self.args, self.kwargs))
+        return replace(self, args=args, kwargs=kwargs)
+
+    def copied(self, convert: copying.Convert | None = None) -> Self:
+        args, kwargs = copying.clone((self.args, self.kwargs), convert)
+        return replace(self, args=args, kwargs=kwargs)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Every run makes these calls in order on one fresh copy of `module`, so state carries over."""
+
+    module: nn.Module
+    examples: tuple[Example, ...]
+    seed: int = 0
+    neutral: bool = False
+    """Whether random ops are replaced by fixed patterns."""
+    narrow: bool = False
+    """Whether the module names a half precision although none of the tensors has one."""
+
+    @cached_property
+    def dtypes(self) -> set[torch.dtype]:
+        """The floating types of the weights and arguments."""
+        tensors = [*self.module.parameters(), *self.module.buffers()]
+        tensors += [t for example in self.examples for t in example.tensors().values()]
+        return {t.dtype.to_real() for t in tensors if is_inexact(t)}
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type that limits the precision of eager."""
+        return coarsest(self.dtypes or [torch.get_default_dtype()])
+
+
+class Wrapper(nn.Module):
+    """A module of ours around the user's. It does not count in names."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.wrapped_ = module
+        self.training = module.training
+
+
+class Function(nn.Module):
+    """A plain function as a module, whose children are the modules that it closes over."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+        self.constants: list[torch.Tensor] = []
+        for name, value in copying.captured(function).items():
+            name = name.replace(".", "_").strip("_") or "held"
+            name += "_" * hasattr(self, name)
+            if isinstance(value, nn.Module | nn.Parameter):
+                setattr(self, name, value)
+            else:
+                self.constants.append(value)
+        self.training = any(child.training for child in self.children())
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        # The function holds these very objects, so `.to()` must change them in place.
+        for constant in self.constants:
+            torch.utils.swap_tensors(constant, fn(constant.detach()).clone())
+        return super()._apply(fn, recurse)  # type: ignore[no-any-return]
+
+
+def plain_name(name: str) -> str:
+    """The user's name for a submodule or tensor of a wrapped module."""
+    return ".".join(part for part in name.split(".") if part != "wrapped_")
+
+
+def is_inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def coarsest(dtypes: Iterable[torch.dtype]) -> torch.dtype:
+    return max((dtype.to_real() for dtype in dtypes), key=lambda dtype: torch.finfo(dtype).eps)
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

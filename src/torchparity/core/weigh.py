@@ -1,0 +1,201 @@
+"""Judging all the values of one call, with no more evidence of noise than it takes."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from torchparity.core.judge import MARGIN, Comparison, Tolerance, mismatch, widest_limit
+from torchparity.core.measure import Gap, Ruler
+from torchparity.core.noise.jitter import Jitter
+from torchparity.core.observe import Observation, facet_of
+from torchparity.core.reference import Reference
+from torchparity.core.result import Difference
+from torchparity.core.trial import coarsest, is_inexact
+
+_AMPLITUDES = (1, 1, 2, 4, 4, 8, 8, 8, 8, 8)
+"""Of the shaken runs. The larger ones find the kinks that lie a few noises away."""
+_MOST_SAMPLES = 64
+_COVER = 2
+"""A shaken run is noisier than a real one, and explains gaps up to this multiple of its own."""
+
+
+@dataclass
+class Findings:
+    wrong: list[Difference] = field(default_factory=list)
+    unclear: list[Difference] = field(default_factory=list)
+    """Beyond rounding, but no further than eager itself jumps when it rounds otherwise."""
+    unrepeatable: list[str] = field(default_factory=list)
+    """Values that differ between two runs of eager."""
+
+
+def weigh(
+    seen: Observation,
+    names: Collection[str],
+    reference: Reference,
+    index: int,
+    precision: torch.dtype | None = None,
+    tolerance: Tolerance | None = None,
+) -> Findings:
+    """Judge the named values of call `index`. `precision` is the target's, if it is lower."""
+    expected = reference.expected[index]
+    found = Findings()
+    comparisons = []
+    for name in names:
+        if name not in seen or name not in expected:
+            detail = "is missing" if name in expected else "is not produced by eager"
+            found.wrong.append(Difference(name, "missing", detail))
+        elif difference := mismatch(name, seen[name], expected[name], precision is not None):
+            found.wrong.append(difference)
+        elif seen[name].dtype != expected[name].dtype or not seen[name].equal(expected[name]):
+            actual = _in_range(name, seen[name], expected[name], precision)
+            comparisons.append(Comparison(name, actual, expected[name], precision))
+
+    evidence = _Evidence(reference, index, precision)
+    if tolerance:
+        found.wrong += filter(None, (c.outside(tolerance) for c in comparisons))
+        comparisons = []
+    elif comparisons := _open(comparisons):
+        comparisons = evidence.first(comparisons)
+
+    if suspects := [d.name for d in found.wrong] + [c.name for c in comparisons]:
+        found.unrepeatable = evidence.unrepeatable(suspects)
+        found.wrong = [d for d in found.wrong if d.name not in found.unrepeatable]
+        comparisons = [c for c in comparisons if c.name not in found.unrepeatable]
+        shapes = [d.name for d in found.wrong if d.kind == "shape"]
+        jumpy = evidence.shake(comparisons, shapes)
+        differences = [*found.wrong, *filter(None, (c.difference() for c in comparisons))]
+        order = {name: place for place, name in enumerate(names)}
+        probe = reference.trial.examples[index].probe
+        differences = [replace(d, probe=probe) for d in differences]
+        differences.sort(key=lambda d: order[d.name])
+        found.wrong = [d for d in differences if d.name not in jumpy]
+        found.unclear = [d for d in differences if d.name in jumpy]
+    return found
+
+
+class _Evidence:
+    """The variations of eager for one call, from the cheapest to the dearest."""
+
+    def __init__(self, reference: Reference, index: int, precision: torch.dtype | None) -> None:
+        self._reference, self._index, self._precision = reference, index, precision
+        self._expected = reference.expected[index]
+
+    def first(self, comparisons: list[Comparison]) -> list[Comparison]:
+        """Measure noise with one run, and return the comparisons that stay open."""
+        if self._precision:
+            sample = self._reference.rounded(self._precision, self._index)
+        else:
+            sample = self._reference.exact(self._index)
+        gradient_scale = None
+        for comparison in comparisons:
+            value = _matching(sample, comparison)
+            if value is None:
+                continue
+            if self._precision:
+                comparison.allow_ties(value)
+            else:
+                comparison.use_exact(value)
+            noise = comparison.spread(value)
+            if comparison.ruler and facet_of(comparison.name) == "gradients":
+                vanishes = noise.overall > 0.4 or not comparison.ruler.count
+                if vanishes:  # zero in exact arithmetic, as for a bias ahead of a softmax or norm
+                    gradient_scale = gradient_scale or self._gradient_scale()
+                    if comparison.ruler.rms < gradient_scale * self._widest(comparison).overall:
+                        comparison.use_scale(gradient_scale)
+                        noise = comparison.spread(value)
+            comparison.allow(noise, self._widest(comparison))
+        return _open(comparisons)
+
+    def unrepeatable(self, names: list[str]) -> list[str]:
+        again = self._reference.repeated(self._index)
+        return [
+            name
+            for name in names
+            if name in again
+            and name in self._expected
+            and (
+                mismatch(name, again[name], self._expected[name], False)
+                or not Comparison(name, again[name], self._expected[name]).settled
+            )
+        ]
+
+    def shake(self, comparisons: list[Comparison], shapes: list[str]) -> set[str]:
+        """Settle what more samples can, and name the values whose gap a jump explains."""
+        jumps = {c.name: Gap(0, 0) for c in comparisons}
+        explained: set[str] = set()
+        idle = 0
+        for number in range(_MOST_SAMPLES):
+            pending = [c for c in _open(comparisons) if c.name not in explained]
+            # Past the ladder, go on only while samples keep explaining ties.
+            if not (pending or set(shapes) - explained) or idle >= len(_AMPLITUDES):
+                break
+            amplitude = _AMPLITUDES[min(number, len(_AMPLITUDES) - 1)]
+            amplitude = min(amplitude, 4) if self._precision else amplitude
+            jitter = Jitter(number + 1, amplitude * (1 if self._precision else 2))
+            sample = self._reference.shaken(self._precision, jitter, self._index)
+            if not sample:
+                break
+            undecided = sum(c.undecided for c in pending)
+            explained |= {n for n in shapes if sample[n].shape != self._expected[n].shape}
+            spreads = self._admit(sample, pending, amplitude)
+            for comparison in pending:
+                name = comparison.name
+                jumps[name] = jumps[name].at_least(spreads.get(name, Gap(0, 0)).times(_COVER))
+                covered = comparison.gap.within(jumps[name].at_least(comparison.limit))
+                if covered and not comparison.undecided:
+                    explained.add(name)
+            idle = 0 if sum(c.undecided for c in pending) < undecided else idle + 1
+        return explained
+
+    def _admit(self, sample: Observation, pending: list[Comparison], by: int) -> dict[str, Gap]:
+        """Raise limits by the sample's noise. Return how far it moved, if anything jumped."""
+        spreads, jumped = {}, False
+        for comparison in pending:
+            if (value := _matching(sample, comparison)) is None:
+                continue
+            comparison.allow_ties(value)
+            spreads[comparison.name] = comparison.spread(value)
+            noise = spreads[comparison.name].times(1 / by)
+            widest = self._widest(comparison)
+            # Rounding grows with the amplitude and stays near what was measured. A jump does not.
+            smooth = noise.within(comparison.noise.times(MARGIN).times(4).at_most(widest))
+            jumped |= not smooth
+        for comparison in pending:
+            if not jumped and comparison.name in spreads:
+                noise = spreads[comparison.name].times(_COVER / MARGIN.overall / by)
+                comparison.allow(noise, self._widest(comparison))
+        return spreads if jumped else {}
+
+    def _widest(self, comparison: Comparison) -> Gap:
+        if comparison.ruler is None:
+            return Gap(0, 0)
+        return widest_limit(coarsest([comparison.dtype, self._reference.trial.dtype]))
+
+    def _gradient_scale(self) -> float:
+        gradients = (t for name, t in self._expected.items() if facet_of(name) == "gradients")
+        return max(Ruler(gradient).rms for gradient in gradients)
+
+
+def _open(comparisons: list[Comparison]) -> list[Comparison]:
+    return [comparison for comparison in comparisons if not comparison.settled]
+
+
+def _matching(sample: Observation, comparison: Comparison) -> torch.Tensor | None:
+    value = sample.get(comparison.name)
+    return value if value is not None and value.shape == comparison.shape else None
+
+
+def _in_range(
+    name: str, actual: torch.Tensor, expected: torch.Tensor, precision: torch.dtype | None
+) -> torch.Tensor:
+    """Excuse the places where the precision's range, not the model, makes the difference."""
+    if precision is None or not is_inexact(actual) or actual.is_complex() or not actual.numel():
+        return actual
+    top = torch.finfo(precision).max
+    if expected.abs().nan_to_num(0).max() <= top:
+        return actual
+    # `finfo(dtype).min` is a mask in any dtype, and the scale of the gradients is our choice.
+    beyond = top if facet_of(name) == "gradients" else torch.finfo(expected.dtype).max / 2
+    saturated = (expected.abs() > beyond) & (actual * expected.sign() >= top / 2)
+    return torch.where(saturated, expected, actual)

@@ -1,0 +1,103 @@
+"""Process-wide state: random streams, log noise and deadlines."""
+
+import logging
+import os
+import random
+import signal
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+
+import numpy as np
+import torch
+
+from torchparity.core.errors import OutOfTime
+
+
+def reseed(seed: int) -> None:
+    # `torch.manual_seed` would also queue a seed for devices that are not yet initialised.
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
+@contextmanager
+def preserved() -> Iterator[None]:
+    """Run with autograd on, and then put back the caller's random state and flags."""
+    states = torch.get_rng_state(), random.getstate(), np.random.get_state()
+    dtype = torch.get_default_dtype()
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.set_rng_state(states[0])
+        random.setstate(states[1])
+        np.random.set_state(states[2])
+        torch.set_default_dtype(dtype)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Drop what models and backends print, log and warn."""
+    level = logging.root.manager.disable
+    logging.disable()
+    # Log handlers made in here keep the stream, so it must outlive the block.
+    sink = _Sink()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(sink), redirect_stderr(sink):  # type: ignore[type-var]
+            yield
+    finally:
+        logging.disable(level)
+        sink.release()
+
+
+class _Sink:
+    """A stream that discards text until it is released, and is standard error from then on."""
+
+    def __init__(self) -> None:
+        self._stream = open(os.devnull, "w")  # noqa: SIM115
+
+    def release(self) -> None:
+        self._stream.close()
+
+    def __getattr__(self, name: str) -> object:
+        released = self._stream.closed and sys.stderr is not self
+        return getattr(sys.stderr if released else self._stream, name)
+
+
+class Deadline:
+    """Interrupts the block with `OutOfTime`. Off the main thread, only `enforce` can."""
+
+    def __init__(self, seconds: float | None) -> None:
+        self.seconds = seconds
+        self._end = float("inf") if seconds is None else time.monotonic() + seconds
+
+    def left(self) -> float:
+        return self._end - time.monotonic()
+
+    def enforce(self) -> None:
+        if self.left() <= 0:
+            raise OutOfTime
+
+    @contextmanager
+    def armed(self) -> Iterator[None]:
+        self.enforce()
+        main = threading.current_thread() is threading.main_thread()
+        if self.seconds is None or not main or not hasattr(signal, "setitimer"):
+            yield
+            return
+        handler = signal.signal(signal.SIGALRM, lambda *_: self.enforce())
+        start = time.monotonic()
+        # It repeats, because an exception raised inside a destructor or a callback is lost.
+        callers, interval = signal.setitimer(signal.ITIMER_REAL, max(self.left(), 1e-3), 2)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, handler)
+            if callers:
+                remaining = max(callers - (time.monotonic() - start), 1e-3)
+                signal.setitimer(signal.ITIMER_REAL, remaining, interval)

@@ -1,0 +1,1 @@
+"""Models, weights and examples from the names and files that users give."""

@@ -1,0 +1,58 @@
+"""The model and examples that a call of `check` names."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import nn
+
+from torchparity.core import copying, world
+from torchparity.core.errors import UsageError
+from torchparity.core.trial import Example
+from torchparity.load import examples, models
+from torchparity.load.weights import load_weights
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    model: Callable[..., Any]
+    examples: list[Example]
+
+    @staticmethod
+    def load(
+        model: Any,
+        args: Any,
+        kwargs: Mapping[str, Any] | None,
+        inputs: Sequence[Any],
+        shapes: str | Sequence[str],
+        init: Mapping[str, Any] | Sequence[Any] | None,
+        weights: str | os.PathLike[str] | None,
+        seed: int,
+    ) -> "Subject":
+        name = model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__)
+        shapes = [shapes] if isinstance(shapes, str) else shapes
+        inputs = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+        if not isinstance(inputs, list | tuple):
+            raise UsageError(f"`inputs` must be a list of examples, not {type(inputs).__name__}")
+        world.reseed(seed)
+        model, first = models.build(model, init)
+        if weights is not None:
+            if not isinstance(model, nn.Module):
+                raise UsageError(f"weights need a module, and {name} is a plain function")
+            model = copying.clone(model)
+            load_weights(model, weights)
+
+        if args is not None or kwargs is not None:
+            if shapes:
+                raise UsageError("give either arguments or shapes, not both")
+            first = examples.from_call(args, kwargs)
+        elif shapes:
+            first = examples.from_shapes(shapes, seed)
+        given = [examples.from_source(source, model) for source in inputs]
+        given = [first, *given] if first else given or [Example("", ())]
+        probes = ["given", *(f"example {number + 1}" for number in range(1, len(given)))]
+        return Subject(
+            name, model, [replace(e, probe=p) for e, p in zip(given, probes, strict=True)]
+        )

@@ -1,0 +1,135 @@
+"""The one question of the search: does this smaller trial still fail on the target?
+
+Many pieces are asked at once, as members of one bundle, because a capture has a large fixed cost.
+Bundles double in size, so the number of captures grows with the logarithm of the model's size.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from torch import nn
+
+from torchparity.core import copying
+from torchparity.core.attempt import Outcome, Rules, attempt
+from torchparity.core.errors import Uncheckable
+from torchparity.core.reference import Reference
+from torchparity.core.result import Difference
+from torchparity.core.target import Target
+from torchparity.core.trial import Example, Trial
+from torchparity.core.world import Deadline
+
+T = TypeVar("T")
+_FIRST_BUNDLE = 40
+"""In torch calls, roughly. Smaller graphs take hardly less time to capture."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    wrong: list[Difference] = field(default_factory=list)
+    unclear: bool = False
+    error: BaseException | None = None
+    backward: bool = False
+    untestable: bool = False
+    """The piece does not run alone in eager, or the target cannot check it."""
+
+    @property
+    def phase_is_backward(self) -> bool:
+        return self.backward or (
+            bool(self.wrong) and all(d.name.startswith("grad.") for d in self.wrong)
+        )
+
+    @staticmethod
+    def of(outcome: Outcome) -> "Answer":
+        return Answer(outcome.wrong, bool(outcome.unclear), outcome.error, outcome.backward)
+
+
+class Asker:
+    def __init__(self, rules: Rules, deadline: Deadline) -> None:
+        self._rules, self._deadline = replace(rules, ignore=()), deadline
+
+    def one(self, trial: Trial, target: Target) -> Answer:
+        outcome = self._attempt(trial, target, thorough=False)
+        return Answer.of(outcome) if outcome else Answer(untestable=True)
+
+    def each(
+        self,
+        items: Sequence[T],
+        trial_of: Callable[[T], Trial],
+        size_of: Callable[[T], int],
+        target: Target,
+    ) -> Iterator[tuple[T, Answer]]:
+        """Answers in order, worked out only as far as the caller reads."""
+        room, position = _FIRST_BUNDLE, 0
+        while position < len(items):
+            batch, size = [items[position]], size_of(items[position])
+            for item in items[position + 1 :]:
+                size += size_of(item)
+                if size > room:
+                    break
+                batch.append(item)
+            yield from zip(batch, self._together([trial_of(i) for i in batch], target), strict=True)
+            position += len(batch)
+            room *= 2
+
+    def _together(self, trials: list[Trial], target: Target) -> Iterator[Answer]:
+        if len(trials) == 1:
+            yield self.one(trials[0], target)
+            return
+        outcome = None
+        if len({tuple((e.probe, e.grad) for e in trial.examples) for trial in trials}) == 1:
+            outcome = self._attempt(_bundle(trials), target, thorough=True)
+        if outcome is None or outcome.error:  # an error does not say whose it is
+            half = len(trials) // 2
+            yield from self._together(trials[:half], target)
+            yield from self._together(trials[half:], target)
+            return
+        unclear = {_member(d.name)[0] for d in outcome.unclear}
+        wrong: dict[int, list[Difference]] = {}
+        for difference in outcome.wrong:
+            member, name = _member(difference.name)
+            wrong.setdefault(member, []).append(replace(difference, name=name))
+        for member in range(len(trials)):
+            yield Answer(wrong.get(member, []), member in unclear)
+
+    def _attempt(self, trial: Trial, target: Target, thorough: bool) -> Outcome | None:
+        self._deadline.enforce()
+        try:
+            reference = Reference(trial, wide=target.precision is not None)
+        except Exception:
+            return None
+        try:
+            return attempt(reference, target, self._rules, thorough)
+        except Uncheckable:
+            return None
+
+
+def generated(source: str, names: dict[str, Any], label: str) -> type[nn.Module]:
+    """A module class with this `forward`. Compilers trace straight-line code best.
+
+    The source is ours alone: whatever comes from the model enters through `names`.
+    """
+    exec(compile(source, f"<torchparity {label}>", "exec"), names)
+    return type(label, (nn.Module,), {"forward": names["forward"]})
+
+
+def _bundle(trials: list[Trial]) -> Trial:
+    calls = "".join(f"self.members[{i}](*m[{i}][0], **m[{i}][1]), " for i in range(len(trials)))
+    bundle = generated(f"def forward(self, *m):\n    return ({calls})", {}, "Bundle")()
+    # Each member gets its own copies, so that one's writes and gradients cannot reach another.
+    bundle.members = nn.ModuleList(copying.clone(trial.module) for trial in trials)
+    examples = []
+    for group in zip(*(trial.examples for trial in trials), strict=True):
+        members = tuple((e.args, e.kwargs) for e in map(Example.copied, group))
+        examples.append(replace(group[0], args=members, kwargs={}))
+    narrow = any(trial.narrow for trial in trials)
+    return replace(trials[0], module=bundle, examples=tuple(examples), narrow=narrow)
+
+
+def _member(name: str) -> tuple[int, str]:
+    """`(3, "grad.weight")` for `grad.members.3.weight`, and likewise for outputs and inputs."""
+    parts = name.split(".")
+    at = next(place for place, part in enumerate(parts) if part.isdigit())
+    head = [part for part in parts[:at] if part != "members"]
+    tail = parts[at + 2 :] if head[-1] == "input" else parts[at + 1 :]
+    return int(parts[at]), ".".join(head + tail)

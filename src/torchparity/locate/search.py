@@ -1,0 +1,229 @@
+"""The search for the first wrong op: by submodule, then by the torch calls inside one."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+from torchparity.core.attempt import Rules
+from torchparity.core.errors import one_line, root_cause
+from torchparity.core.recorder import Step
+from torchparity.core.result import Culprit
+from torchparity.core.sites import Site
+from torchparity.core.target import Target
+from torchparity.core.trial import Trial
+from torchparity.core.world import Deadline
+from torchparity.locate.asking import Answer, Asker
+from torchparity.locate.divergence import divergence
+from torchparity.locate.modules import Invocation, invocations
+from torchparity.locate.tape import Tape
+
+T = TypeVar("T")
+_WEAKER = 100
+"""A piece whose error is this many times smaller than the whole's is probably not its cause."""
+
+
+class Search:
+    """`best` is the best answer so far, for when time runs out."""
+
+    def __init__(self, trial: Trial, target: Target, rules: Rules, deadline: Deadline) -> None:
+        self._trial, self._target = trial, target
+        self._as_recorded = replace(target, lowers=False)
+        self._asker = Asker(rules, deadline)
+        self._failure = Answer()
+        self.best: Culprit | None = None
+        self.complete = True
+        """False if some piece could not be checked alone."""
+
+    def locate(self, failure: Answer) -> None:
+        """Find the cause of a failure of the whole trial."""
+        self._failure = failure
+        root = invocations(self._trial)
+        if failure.error and not failure.backward and self._target.way.op_by_op:
+            steps = Tape(self._trial, self._target).steps
+            if raised := [step for step in steps if step.error]:
+                self._blame(root, raised[-1], failure, None)
+                return
+        self._narrow(root, failure)
+
+    def confirm(self) -> Answer | None:
+        """Check every piece on identical inputs, where no kink can flip. Return one that fails."""
+        found = self._doubt(invocations(self._trial))
+        return self._failure if found else None
+
+    def _doubt(self, node: Invocation) -> bool:
+        opened, candidates = _open_up(node)
+        for child, answer in self._modules(candidates):
+            if self._is_fault(answer):
+                self._narrow(child, answer)
+                return True
+            alone = not (answer.unclear or answer.untestable or answer.error)
+            if not alone and self._doubt(child):
+                return True
+        for owner in [*reversed(opened), node]:
+            tape = Tape(owner.trial(self._trial), self._target)
+            own = [i for i, step in enumerate(tape.steps) if not step.module]
+            for index, answer in self._singles(tape, own):
+                if self._is_fault(answer):
+                    self._blame(owner, tape.steps[index], answer, None)
+                    self._name_stage(tape.slice(index, index + 1), self._as_recorded)
+                    return True
+                self.complete &= not (answer.untestable or answer.error)
+        return False
+
+    def _is_fault(self, answer: Answer) -> bool:
+        # The whole had its NaNs, infinities and shapes right, so a piece's do no harm.
+        if wrong := [d for d in answer.wrong if d.kind == "value"]:
+            self._failure = Answer(wrong)
+        return bool(wrong)
+
+    def _narrow(self, node: Invocation, answer: Answer) -> None:
+        while True:
+            self._suspect(node, answer, "the search ran out of time inside this module")
+            opened, candidates = _open_up(node)
+            if self._failure.phase_is_backward:
+                candidates.reverse()
+            found = self._first(self._modules(candidates))
+            found = found or self._first(
+                (inner, self._asker.one(inner.trial(self._trial), self._target))
+                for inner in reversed(opened)
+            )
+            if not found:
+                break
+            node, answer = found
+            if node in opened:
+                break
+        self._inside(node, answer)
+
+    def _inside(self, node: Invocation, answer: Answer) -> None:
+        """Find the op in a module that fails although none of its submodules does."""
+        trial = node.trial(self._trial)
+        tape = Tape(trial, self._target)
+        count = len(tape.steps)
+        order = list(range(count))[:: -1 if self._failure.phase_is_backward else 1]
+        if found := self._first(self._singles(tape, order)):
+            index, answer = found
+            self._blame(node, tape.steps[index], answer, None)
+            self._name_stage(tape.slice(index, index + 1), self._as_recorded)
+            return
+        self._suspect(node, answer, "it fails alone, but none of its ops does")
+        if count > 1 and self._fails(tape, 0, count):
+            stop = _least(1, count, lambda stop: self._fails(tape, 0, stop))
+            start = stop - _least(1, stop, lambda length: self._fails(tape, stop - length, stop))
+            span = tape.steps[start:stop]
+            self._blame(node, _likeliest(span), answer, [step.op for step in span])
+            self._name_stage(tape.slice(start, stop), self._as_recorded)
+            return
+        if not answer.error and (parting := divergence(trial, self._target, tape)):
+            sighting, how = parting
+            self._report(node, sighting.module or "", sighting.op, sighting.site, answer, how)
+        elif own := [step for step in tape.steps if not step.module] or tape.steps:
+            how = "a guess: the module fails, but no replay of its ops does"
+            self._report(node, own[-1].module, own[-1].op, own[-1].site, answer, how)
+        self._name_stage(trial, self._target)
+
+    def _modules(self, nodes: list[Invocation]) -> Iterator[tuple[Invocation, Answer]]:
+        def trial(node: Invocation) -> Trial:
+            return node.trial(self._trial)
+
+        return self._asker.each(nodes, trial, lambda node: node.size, self._target)
+
+    def _singles(self, tape: Tape, indices: list[int]) -> Iterator[tuple[int, Answer]]:
+        if not self._failure.error:  # only an error can come of a call that returns no tensor
+            indices = [i for i in indices if tape.steps[i].outputs or tape.steps[i].written]
+        target = self._as_recorded
+        return self._asker.each(indices, lambda i: tape.slice(i, i + 1), lambda _: 1, target)
+
+    def _fails(self, tape: Tape, start: int, stop: int) -> bool:
+        return self._likeness(self._asker.one(tape.slice(start, stop), self._as_recorded)) >= 1
+
+    def _likeness(self, answer: Answer) -> float:
+        """0 if a piece does not fail as the whole does, and 1 if it clearly does."""
+        whole = self._failure
+        if whole.error or answer.error:
+            errors = whole.error, answer.error
+            return float(all(errors) and len({type(root_cause(e)) for e in errors if e}) == 1)
+        if not answer.wrong:
+            return 0.0
+        if answer.phase_is_backward and not whole.phase_is_backward:
+            return 0.0
+        least = min(d.ratio or math.inf for d in whole.wrong)
+        most = max(d.ratio or math.inf for d in answer.wrong)
+        return min(1.0, most * _WEAKER / min(least, _WEAKER**2))
+
+    def _first(self, answers: Iterable[tuple[T, Answer]]) -> tuple[T, Answer] | None:
+        """The first piece that clearly fails as the whole does, or else the nearest to it."""
+        best, best_likeness = None, 0.0
+        for piece, answer in answers:
+            likeness = self._likeness(answer)
+            if likeness >= 1:
+                return piece, answer
+            if likeness > best_likeness:
+                best, best_likeness = (piece, answer), likeness
+        return best
+
+    def _name_stage(self, trial: Trial, target: Target) -> None:
+        stages = list(target.way.stages().items())
+        for position, (stage, way) in enumerate(stages, 1):
+            if position == len(stages) or self._likeness(
+                self._asker.one(trial, replace(target, way=way))
+            ):
+                assert self.best is not None
+                self.best = replace(self.best, stage=stage)
+                return
+
+    def _suspect(self, node: Invocation, answer: Answer, detail: str) -> None:
+        self._report(node, "", None, None, answer, detail)
+
+    def _blame(self, node: Invocation, step: Step, answer: Answer, span: list[str] | None) -> None:
+        if answer.error:
+            detail = f"it raises {one_line(root_cause(answer.error))}"
+        else:
+            detail = f"alone, its {answer.wrong[0]}"
+        self._report(node, step.module, step.op, step.site, answer, None if span else detail)
+        if span and len(span) > 1 and self.best:
+            self.best = replace(self.best, span=span)
+
+    def _report(
+        self,
+        node: Invocation,
+        inner: str,
+        op: str | None,
+        site: Site | None,
+        answer: Answer,
+        detail: str | None,
+    ) -> None:
+        site = site or node.site
+        self.best = Culprit(
+            module=".".join(filter(None, [node.path, inner])),
+            op=op,
+            phase="backward" if answer.phase_is_backward else "forward",
+            file=site.file if site else None,
+            line=site.line if site else None,
+            module_type=type(node.module.get_submodule(inner)).__name__,
+            source=site.source if site else None,
+            detail=detail,
+        )
+
+
+def _open_up(node: Invocation) -> tuple[list[Invocation], list[Invocation]]:
+    """Children to ask about. One that is most of its parent is replaced by its own, untested."""
+    opened, candidates = [], list(node.children)
+    while large := next((c for c in candidates if c.children and c.size > node.size * 0.6), None):
+        place = candidates.index(large)
+        candidates[place : place + 1] = large.children
+        opened.append(large)
+    return opened, candidates
+
+
+def _least(low: int, high: int, fails: Callable[[int], bool]) -> int:
+    """The smallest number that fails, given that `high` does."""
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if fails(middle) else (middle + 1, high)
+    return high
+
+
+def _likeliest(span: list[Step]) -> Step:
+    """A write, since aliasing is the usual reason that ops fail only together; else the last."""
+    return next((step for step in reversed(span) if step.written), span[-1])

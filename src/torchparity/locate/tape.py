@@ -1,0 +1,168 @@
+"""The torch calls of a trial, and any run of consecutive ones as a trial of its own."""
+
+import math
+import types
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from torchparity.core import nest
+from torchparity.core.observe import observe
+from torchparity.core.recorder import Recorder, Step
+from torchparity.core.target import Target
+from torchparity.core.trial import Example, Trial
+from torchparity.locate.asking import generated
+from torchparity.targets.eager import Eager
+
+
+@dataclass(frozen=True)
+class Take:
+    """The calls that one example made."""
+
+    example: Example
+    steps: list[Step]
+    passed: Collection[int]
+    """The keys of the arguments and of all that was computed; other tensors are state."""
+    kept: Collection[int]
+    """The keys of what the module returned or stored."""
+
+
+class Tape:
+    """Recorded in eager on the target's device and in its precision, so the dtypes are real."""
+
+    def __init__(self, trial: Trial, target: Target) -> None:
+        self._trial, self._narrow = trial, target.precision is not None
+        self._takes: list[Take] = []
+        self.error: BaseException | None = None
+        with replace(target, way=Eager()).start(trial) as runner:
+            for index, example in enumerate(trial.examples):
+                call = partial(self._record, runner.module, example, target.device.type)
+                try:
+                    observe(replace(runner, call=call), trial, index)
+                except Exception as error:
+                    self.error = error
+                    break
+        self.steps = self._takes[-1].steps if self._takes else []
+
+    def _record(
+        self, module: nn.Module, example: Example, device: str, /, *args: Any, **kwargs: Any
+    ) -> None:
+        recorder = Recorder(device)
+        passed = {id(t) for t in nest.tensors((args, kwargs)).values()}
+        kept: set[int] = set()
+        self._takes.append(Take(example, recorder.steps, passed, kept))
+        state = set(map(id, [*module.parameters(), *module.buffers()]))
+        with recorder.recording(module):
+            output = module(*args, **kwargs)
+        kept.update(map(id, [*nest.tensors(output).values(), *module.buffers()]))
+        passed.update({v.key for step in recorder.steps for v in step.outputs.values()} - state)
+
+    def slice(self, start: int, stop: int) -> Trial:
+        """The calls `start` to `stop`, for each example that made those same calls."""
+        scripts = [_Script(t, start, stop) for t in self._takes if len(t.steps) == len(self.steps)]
+        scripts = [script for script in scripts if script.source == scripts[-1].source]
+        module = generated(scripts[0].source, dict(scripts[-1].names), "Slice")()
+        for name, tensor in scripts[0].state.items():
+            if isinstance(tensor, nn.Parameter):
+                module.register_parameter(name, tensor)
+            else:
+                module.register_buffer(name, tensor.detach())
+        examples = tuple(replace(s.example, args=tuple(s.arguments), kwargs={}) for s in scripts)
+        return replace(
+            self._trial, module=module, examples=examples, neutral=False, narrow=self._narrow
+        )
+
+
+class _Script:
+    """The source of a `forward` that repeats some steps."""
+
+    def __init__(self, take: Take, start: int, stop: int) -> None:
+        self.example = take.example
+        self.names: dict[str, Any] = {"torch": torch}
+        self.arguments: list[torch.Tensor] = []
+        self.state: dict[str, torch.Tensor] = {}
+        self._take = take
+        self._variables: dict[int, str] = {}
+        lines, results = [], {}
+        for number, step in enumerate(take.steps[start:stop]):
+            lines.append(f"{self._contexts(step)}r{number} = {self._call(step)}")
+            for value in step.inputs.values():
+                results.pop(value.key, None)
+            for path, value in step.outputs.items():
+                self._variables[value.key] = results[value.key] = f"r{number}{self._part(path)}"
+        # Values that stay inside are not returned, or the compiler could not fuse them away.
+        later = {v.key for step in take.steps[stop:] for v in step.inputs.values()}
+        made = [v.key for step in take.steps[start:stop] for v in step.outputs.values()]
+        changed = [key for step in take.steps[start:stop] for key in step.written]
+        shown = [k for k in made if k in results or k in later or k in take.kept] + changed
+        returned = [self._variables[key] for key in dict.fromkeys(shown)]
+        lines.append(
+            "return " + (returned[0] if len(returned) == 1 else f"[{', '.join(returned)}]")
+        )
+        parameters = "".join(f", a{number}" for number in range(len(self.arguments)))
+        self.source = "\n    ".join([f"def forward(self{parameters}):", *lines])
+
+    def _contexts(self, step: Step) -> str:
+        contexts = ["torch.no_grad()"] if self.example.grad and not step.grad else []
+        if step.autocast:
+            contexts.append("torch.autocast({}, {})".format(*map(self._constant, step.autocast)))
+        return f"with {', '.join(contexts)}: " if contexts else ""
+
+    def _call(self, step: Step) -> str:
+        args = [self._expression(step, arg) for arg in step.args]
+        keywords = [f"**{self._expression(step, step.kwargs)}"] if step.kwargs else []
+        name = getattr(step.func, "__name__", "")
+        if name == "__get__":
+            return f"{args[0]}.{step.op}"
+        if name == "__getitem__":
+            return f"{args[0]}[{args[1]}]"
+        if name == "__setitem__":
+            return f"None; {args[0]}[{args[1]}] = {args[2]}"
+        qualified = getattr(step.func, "__qualname__", "")
+        if qualified.startswith(("TensorBase.", "Tensor.")) and hasattr(torch.Tensor, name):
+            return f"{args[0]}.{name}({', '.join(args[1:] + keywords)})"
+        if isinstance(step.func, types.MethodType) and name == "apply":
+            return f"{self._constant(step.func.__self__)}.apply({', '.join(args + keywords)})"
+        return f"{self._constant(step.func)}({', '.join(args + keywords)})"
+
+    def _expression(self, step: Step, value: Any) -> str:
+        if isinstance(value, torch.Tensor):
+            return self._variable(step.inputs[id(value)].key, value)
+        if isinstance(value, tuple | list):
+            items = "".join(f"{self._expression(step, item)}, " for item in value)
+            return f"[{items}]" if isinstance(value, list) else f"({items})"
+        if isinstance(value, dict):
+            pairs = (f"{self._constant(k)}: {self._expression(step, v)}" for k, v in value.items())
+            return f"{{{', '.join(pairs)}}}"
+        if isinstance(value, slice):
+            bounds = (self._expression(step, b) for b in (value.start, value.stop, value.step))
+            return f"slice({', '.join(bounds)})"
+        return self._constant(value)
+
+    def _variable(self, key: int, data: torch.Tensor) -> str:
+        if key not in self._variables:
+            if key in self._take.passed:
+                self._variables[key] = f"a{len(self.arguments)}"
+                self.arguments.append(data)
+            else:  # weights stay weights, because exporters fold and fuse them
+                self._variables[key] = f"self.s{len(self.state)}"
+                self.state[f"s{len(self.state)}"] = data
+        return self._variables[key]
+
+    def _constant(self, value: Any) -> str:
+        finite = type(value) is float and math.isfinite(value)
+        if finite or value is None or value is ... or type(value) in (bool, int, str, torch.dtype):
+            return repr(value)
+        name = f"c{len(self.names)}"
+        self.names[name] = value
+        return name
+
+    def _part(self, path: str) -> str:
+        keys = path.split(".") if path else []
+        return "".join(
+            f"[{k}]" if k.isdigit() else f".{k}" if k.isidentifier() else "" for k in keys
+        )

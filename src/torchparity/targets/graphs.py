@@ -1,0 +1,115 @@
+"""What the targets that capture a graph have in common."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from torchparity.core import nest
+from torchparity.core.observe import Runner
+from torchparity.core.target import Watcher
+from torchparity.core.trial import Example, Wrapper
+
+Dynamic = dict[str, list[int]]
+"""The dimensions that vary, by input name."""
+FlatCall = Callable[..., Sequence[Any]]
+
+
+def dynamic_dimensions(examples: Sequence[Example]) -> Dynamic:
+    """The dimensions whose size is not the same in all the examples."""
+    shapes: dict[str, list[torch.Size]] = {}
+    for example in examples:
+        for name, tensor in example.tensors().items():
+            shapes.setdefault(name, []).append(tensor.shape)
+    return {
+        name: [d for d, sizes in enumerate(zip(*seen, strict=False)) if len(set(sizes)) > 1]
+        for name, seen in shapes.items()
+    }
+
+
+class Flat(Wrapper):
+    """Takes and returns only tensors, whatever containers and classes the model uses."""
+
+    def __init__(self, module: nn.Module, examples: Sequence[Example]) -> None:
+        super().__init__(module)
+        dynamic = dynamic_dimensions(examples)
+
+        def can_vary(example: Example) -> bool:  # tracers take a size of 0 or 1 for a constant
+            return all(t.shape[d] > 1 for n, t in example.tensors().items() for d in dynamic[n])
+
+        self.calling = _Calling(next(filter(can_vary, examples), examples[0]).copied())
+        self.names = list(self.calling.example.tensors())
+        self.dynamic_shapes = None
+        if any(dynamic.values()):
+            auto = torch.export.Dim.AUTO
+            self.dynamic_shapes = (tuple(dict.fromkeys(dynamic[n], auto) for n in self.names),)
+
+    def sample(self) -> tuple[torch.Tensor, ...]:
+        """The arguments to capture with."""
+        return tuple(t.requires_grad_(False) for t in self.calling.example.tensors().values())
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        given = dict(zip(self.names, tensors, strict=True))
+        example = self.calling.example.swapped(lambda name, _: given[name])
+        outputs = nest.values(self.wrapped_(*example.args, **example.kwargs), "")
+        self.calling.outputs = {name: tensor.dtype for name, tensor in outputs.items()}
+        return tuple(outputs.values())
+
+
+class _Calling:
+    """Kept out of the module's own attributes, which `torch.export` inspects and restores."""
+
+    def __init__(self, example: Example) -> None:
+        self.example = example
+        self.outputs: dict[str, torch.dtype] = {}
+
+
+def flat_runner(
+    module: nn.Module, examples: Sequence[Example], capture: Callable[[Flat], FlatCall]
+) -> Runner:
+    """Captures one graph for each kind of call: only tensors can vary within a graph."""
+    graphs: dict[str, tuple[Flat, FlatCall]] = {}
+    notes: list[str] = []
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        example = Example("", args, kwargs)
+        kind = _kind(example)
+        if kind not in graphs:
+            if len(graphs) == 1:
+                notes.append("examples that differ in more than sizes were captured separately")
+            flat = Flat(module, [e for e in examples if _kind(e) == kind])
+            grad = any(e.grad for e in examples)
+            with torch.set_grad_enabled(grad), torch.random.fork_rng(devices=[]):
+                graphs[kind] = flat, capture(flat)
+        flat, graph = graphs[kind]
+        given = example.tensors()
+        outputs = dict(zip(flat.calling.outputs, graph(*map(given.get, flat.names)), strict=True))
+        return outputs.get("", outputs)
+
+    return Runner(call, module, notes=notes)
+
+
+def _kind(example: Example) -> str:
+    leaves = [*nest.leaves(example.args), *sorted(nest.leaves(example.kwargs), key=lambda p: p[0])]
+    return repr([(name, _kind_of(leaf)) for name, leaf in leaves])
+
+
+def _kind_of(leaf: Any) -> Any:
+    if isinstance(leaf, torch.Tensor):
+        return leaf.dtype, leaf.dim()
+    return leaf if isinstance(leaf, int | float | complex | str | torch.dtype) else type(leaf)
+
+
+class Watching(torch.fx.Interpreter):
+    """Runs a graph node by node."""
+
+    def __init__(self, graph: torch.fx.GraphModule, watcher: Watcher) -> None:
+        super().__init__(graph)
+        self._watcher = watcher
+
+    def run_node(self, n: torch.fx.Node) -> Any:
+        value = super().run_node(n)
+        if n.op in ("call_function", "call_method"):
+            self._watcher(n, value)
+        return value

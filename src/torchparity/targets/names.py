@@ -1,0 +1,128 @@
+"""From words such as `compile+cuda+bf16` to targets."""
+
+import difflib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+
+import torch
+
+from torchparity.core.errors import Uncheckable, UsageError
+from torchparity.core.target import Precision, Target, Way
+from torchparity.targets import devices
+from torchparity.targets.eager import Eager
+
+
+@dataclass(frozen=True)
+class WayEntry:
+    """How to make a way of running. `make` receives what follows `=` in its name, if anything."""
+
+    make: Callable[..., Way]
+    summary: str
+    option: str | None = None
+    needs: tuple[str, ...] = ()
+    extra: str = ""
+
+    def lack(self) -> str | None:
+        """Why it cannot run here, and what to do about it."""
+        absent = [package for package in self.needs if find_spec(package) is None]
+        if not absent:
+            return None
+        return f'needs {", ".join(absent)}: pip install "torchparity[{self.extra}]"'
+
+
+def _compile(backend: str = "inductor") -> Way:
+    from torchparity._torch.dynamo import backend_names
+    from torchparity.targets.compile import Compile
+
+    if backend != "inductor" and backend not in backend_names():
+        raise UsageError(f"unknown compile backend {backend!r}{_nearest(backend, backend_names())}")
+    return Compile(backend)
+
+
+def _imported(module: str, name: str) -> Callable[[], Way]:
+    return lambda: getattr(import_module(f"torchparity.targets.{module}"), name)()  # type: ignore[no-any-return]
+
+
+_WAYS = {
+    "eager": WayEntry(Eager, "the model's own Python"),
+    "compile": WayEntry(_compile, "torch.compile, by default with Inductor", option="BACKEND"),
+    "export": WayEntry(_imported("export", "Export"), "torch.export"),
+    "onnx": WayEntry(
+        _imported("onnx", "Onnx"),
+        "torch.onnx.export, run by ONNX Runtime",
+        needs=("onnx", "onnxscript", "onnxruntime"),
+        extra="onnx",
+    ),
+}
+PRECISIONS = {
+    "fp16": Precision(torch.float16),
+    "bf16": Precision(torch.bfloat16),
+    "amp-fp16": Precision(torch.float16, autocast=True),
+    "amp-bf16": Precision(torch.bfloat16, autocast=True),
+}
+_ALIASES = {"float16": "fp16", "half": "fp16", "bfloat16": "bf16", "inductor": "compile"}
+
+
+def ways() -> Mapping[str, WayEntry]:
+    """Ours, and those that other packages add under the entry point `torchparity.ways`."""
+    return {e.name: e.load() for e in entry_points(group="torchparity.ways")} | _WAYS
+
+
+def parse(name: str) -> Target:
+    """Raises `UsageError` for a wrong name, and `Uncheckable` if the target cannot run here."""
+    words: dict[str, tuple[str, str]] = {}
+    for word in name.split("+"):
+        key, _, option = word.partition("=")
+        key = key.lower()
+        key = key.replace("_", "-") if key.startswith("amp") else key
+        role = _role(key, name)
+        if role in words:
+            raise UsageError(f"{name} names more than one {role}; separate targets with commas")
+        if option and not (role == "way of running" and _entry(key).option):
+            raise UsageError(f"{key} takes no option, but {name} gives it {option!r}")
+        words[role] = key, option
+
+    way, option = words.get("way of running", ("eager", ""))
+    entry, device = _entry(way), words.get("device", ("cpu", ""))[0]
+    if lack := entry.lack() or devices.lack(device):
+        raise Uncheckable(lack)
+    precision = PRECISIONS[words["precision"][0]] if "precision" in words else None
+    return Target(name, entry.make(*filter(None, [option])), torch.device(device), precision)
+
+
+def _entry(key: str) -> WayEntry:
+    return _WAYS.get(key) or ways()[key]
+
+
+def _role(key: str, name: str) -> str:
+    if key in PRECISIONS:
+        return "precision"
+    if devices.is_device(key):
+        return "device"
+    if key in _WAYS or key in ways():
+        return "way of running"
+    known = [*ways(), *PRECISIONS, *devices.known()]
+    hint = _nearest(_ALIASES.get(key, key), known)
+    within = f" in {name}" if "+" in name else ""
+    raise UsageError(f"unknown target {key!r}{within}{hint} (`torchparity targets` lists them)")
+
+
+def _nearest(word: str, known: list[str]) -> str:
+    matches = difflib.get_close_matches(word, known, n=1, cutoff=0.5)
+    return f"; did you mean {matches[0]!r}?" if matches else ""
+
+
+def listing() -> list[tuple[str, str, str, str | None]]:
+    """Each word's role, spelling and meaning, and why it cannot run here if it cannot."""
+    rows = [
+        ("way", f"{name}[={way.option}]" if way.option else name, way.summary, way.lack())
+        for name, way in ways().items()
+    ]
+    rows += [("device", name, "", devices.lack(name)) for name in devices.known()]
+    for name, precision in PRECISIONS.items():
+        how = "torch.autocast to" if precision.autocast else "weights and arguments cast to"
+        rows.append(("precision", name, f"{how} {precision.dtype}", None))
+    return rows

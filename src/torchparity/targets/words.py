@@ -1,0 +1,16 @@
+"""Lists of target names. Imports no torch, so the command line can use it before a worker does."""
+
+import re
+from collections.abc import Iterable
+
+from torchparity.core.errors import UsageError
+
+
+def split(on: str | Iterable[str]) -> list[str]:
+    """The distinct target names in `"a,b"` or `["a", "b"]`."""
+    text = on if isinstance(on, str) else ",".join(on)
+    text = re.sub(r"\s*([+=])\s*", r"\1", text)
+    names = list(dict.fromkeys(filter(None, re.split(r"[,;\s]+", text))))
+    if not names:
+        raise UsageError("name at least one target, such as export, compile, onnx or bf16")
+    return names

@@ -1,0 +1,168 @@
+"""From a model and its examples to the trial that every target runs."""
+
+import traceback
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import nn
+
+from torchparity.core import copying
+from torchparity.core.errors import UsageError, one_line
+from torchparity.core.measure import is_finite
+from torchparity.core.observe import BackwardFailed, Runner, facet_of, observe
+from torchparity.core.reference import Reference
+from torchparity.core.sites import is_users
+from torchparity.core.trial import Example, Function, Trial, is_inexact
+from torchparity.verdict.probes import second_call
+
+
+@dataclass
+class Plan:
+    reference: Reference
+    unchecked: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def neutral(self) -> Reference | None:
+        """The reference without random draws, unless some draw cannot be replaced."""
+        try:
+            reference = Reference(replace(self.reference.trial, neutral=True))
+        except Exception:
+            return None
+        return None if reference.random else reference
+
+
+def plan(
+    model: Callable[..., Any], examples: list[Example], train: bool | None, grad: bool, seed: int
+) -> Plan:
+    """Runs eager. Calls without gradients come first, being the cheaper ones to fail on."""
+    notes: list[str] = []
+    examples = [e.copied(_to_cpu).swapped(lambda _, t: t.requires_grad_(False)) for e in examples]
+    module = _private_copy(model, examples[0], train, seed, notes)
+    first, *others = examples
+    calls = [first, second_call(first, seed), *others]
+    try:  # nearly always, eager takes all of it
+        whole = _reference(module, calls, seed, _floating(calls) if grad else None)
+        if _finite_like_first(whole):
+            return Plan(whole, notes=notes)
+    except (Exception, SystemExit):
+        pass
+
+    for count in range(1, len(examples) + 1):
+        try:
+            _reference(module, examples[:count], seed)
+        except (Exception, SystemExit) as error:
+            raise _rejection(error, examples[count - 1]) from error
+    if not _accepts(module, calls, seed):
+        notes.append(
+            "eager rejects other values of the same kind, so the second call repeats the first"
+        )
+        calls[1] = replace(first, probe="second call")
+        if not _accepts(module, calls, seed):
+            del calls[1]
+            notes[-1] = "eager rejects a second call, so none was made"
+    unchecked: dict[str, str] = {}
+    inputs = _differentiable(module, calls, seed, unchecked) if grad else None
+    return Plan(_reference(module, calls, seed, inputs), unchecked, notes)
+
+
+def _private_copy(
+    model: Callable[..., Any], example: Example, train: bool | None, seed: int, notes: list[str]
+) -> nn.Module:
+    model = getattr(model, "_orig_mod", model)  # what torch.compile wrapped
+    module = copying.clone(model if isinstance(model, nn.Module) else Function(model), _to_cpu)
+    if train is not None:
+        module.train(train)
+    if any(t.is_meta for t in [*module.parameters(), *module.buffers()]):
+        raise UsageError("the model has tensors on the meta device, which hold no values to check")
+    for submodule in module.modules():
+        if isinstance(submodule, nn.TransformerEncoder):
+            # Otherwise eager itself gives padded places zeros or not, depending on `no_grad`.
+            submodule.use_nested_tensor = False
+    if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
+        try:
+            observe(Runner(module, module), Trial(module, (example,), seed), 0)
+        except Exception as error:
+            raise _rejection(error, example) from error
+        notes.append("lazy parameters were initialised by one call on the first example")
+    return module
+
+
+def _to_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor.is_meta else tensor.cpu()
+
+
+def _reference(
+    module: nn.Module, calls: list[Example], seed: int, inputs: Collection[str] | None = None
+) -> Reference:
+    """`inputs` names the arguments to differentiate, if there is to be a backward pass at all."""
+    if inputs is not None and (inputs or any(p.requires_grad for p in module.parameters())):
+
+        def wanted(name: str, tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.requires_grad_() if name in inputs and is_inexact(tensor) else tensor
+
+        calls = calls + [replace(call.copied().swapped(wanted), grad=True) for call in calls]
+    return Reference(Trial(module, tuple(calls), seed))
+
+
+def _floating(calls: list[Example]) -> list[str]:
+    return list({n: None for call in calls for n, t in call.tensors().items() if is_inexact(t)})
+
+
+def _finite_like_first(reference: Reference) -> bool:
+    first, second = reference.expected[:2]
+    outputs = [name for name in first if facet_of(name) == "outputs" and name in second]
+    return all(is_finite(second[name]) or not is_finite(first[name]) for name in outputs)
+
+
+def _accepts(module: nn.Module, calls: list[Example], seed: int) -> bool:
+    try:
+        return _finite_like_first(_reference(module, calls, seed))
+    except (Exception, SystemExit):
+        return False
+
+
+def _differentiable(
+    module: nn.Module, calls: list[Example], seed: int, unchecked: dict[str, str]
+) -> list[str] | None:
+    """The most inputs that eager can differentiate. The rest are entered in `unchecked`."""
+
+    def refusal(inputs: list[str]) -> str | None:
+        try:
+            _reference(module, calls, seed, inputs)
+        except Exception as error:
+            cause = error.__cause__ if isinstance(error, BackwardFailed) else error
+            return f"eager cannot compute it: {one_line(cause or error)}"
+        return None
+
+    if refusal(_floating(calls)) is None:
+        return _floating(calls)
+    if reason := refusal([]):
+        unchecked["gradients"] = reason
+        return None
+    inputs: list[str] = []
+    for name in _floating(calls):
+        if reason := refusal([*inputs, name]):
+            unchecked[f"grad.{name}"] = reason
+        else:
+            inputs.append(name)
+    return inputs
+
+
+def _rejection(error: BaseException, example: Example) -> UsageError:
+    frames = traceback.extract_tb(error.__traceback__)
+    inside = frames[next((i for i, f in enumerate(frames) if f.name == "enter_model"), 0) :]
+    places = [f"\n  {f.filename}:{f.lineno}   {f.line}" for f in inside if is_users(f.filename)]
+    shapes = ", ".join(f"{name} {list(t.shape)}" for name, t in example.tensors().items())
+    given = (
+        f"with {shapes}"
+        if shapes
+        else "with no tensor arguments (give some with --shape or --inputs)"
+    )
+    which = "" if example.probe == "given" else f" on {example.probe}"
+    return UsageError(
+        f"the model does not run in eager{which}, {given}: {one_line(error)}{''.join(places[-1:])}"
+    )
