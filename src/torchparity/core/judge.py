@@ -21,7 +21,7 @@ def least_noise(dtype: torch.dtype) -> Gap:
     """The noise of any computation in `dtype`, even if this one had none by luck."""
     rounding = torch.finfo(dtype).eps / 2
     # Half types compute in float32 and round once; wider types also approximate their functions.
-    return Gap(2, 4).times(rounding) if dtype.itemsize >= 4 else Gap(0.5, 1).times(rounding)
+    return Gap(2, 4).times(rounding) if dtype.itemsize >= 4 else Gap(0.75, 1.5).times(rounding)
 
 
 def widest_limit(dtype: torch.dtype) -> Gap:
@@ -82,6 +82,7 @@ class Comparison:
         self._undecided: torch.Tensor | None = None  # integers or NaN places that differ
         self.ruler: Ruler | None = None
         self.gap = self.limit = self.noise = Gap(0, 0)
+        self.measured = False
         if not is_inexact(expected):
             self._undecided = self._actual != self._expected
             return
@@ -130,6 +131,7 @@ class Comparison:
     def allow(self, noise: Gap, widest: Gap) -> None:
         """Raise the limit to cover measured noise, if rounding can plausibly cause that much."""
         if self.ruler is not None and noise.within(widest):
+            self.measured = True
             self.noise = self.noise.at_least(noise)
             self.limit = self.limit.at_least(noise.times(MARGIN).at_most(widest))
 

@@ -56,9 +56,9 @@ def weigh(
         found.wrong += filter(None, (c.outside(tolerance) for c in comparisons))
         comparisons = []
     elif comparisons := _open(comparisons):
-        comparisons = evidence.first(comparisons)
+        evidence.first(comparisons)
 
-    if suspects := [d.name for d in found.wrong] + [c.name for c in comparisons]:
+    if suspects := [d.name for d in found.wrong] + [c.name for c in _open(comparisons)]:
         found.unrepeatable = evidence.unrepeatable(suspects)
         found.wrong = [d for d in found.wrong if d.name not in found.unrepeatable]
         comparisons = [c for c in comparisons if c.name not in found.unrepeatable]
@@ -81,8 +81,8 @@ class _Evidence:
         self._reference, self._index, self._precision = reference, index, precision
         self._expected = reference.expected[index]
 
-    def first(self, comparisons: list[Comparison]) -> list[Comparison]:
-        """Measure noise with one run, and return the comparisons that stay open."""
+    def first(self, comparisons: list[Comparison]) -> None:
+        """Measure noise with one run."""
         if self._precision:
             sample = self._reference.rounded(self._precision, self._index)
         else:
@@ -105,7 +105,6 @@ class _Evidence:
                         comparison.use_scale(gradient_scale)
                         noise = comparison.spread(value)
             comparison.allow(noise, self._widest(comparison))
-        return _open(comparisons)
 
     def unrepeatable(self, names: list[str]) -> list[str]:
         again = self._reference.repeated(self._index)
@@ -122,9 +121,9 @@ class _Evidence:
 
     def shake(self, comparisons: list[Comparison], shapes: list[str]) -> set[str]:
         """Settle what more samples can, and name the values whose gap a jump explains."""
-        jumps = {c.name: Gap(0, 0) for c in comparisons}
+        reach = {comparison.name: Gap(0, 0) for comparison in comparisons}
         explained: set[str] = set()
-        idle = 0
+        jumped, idle = False, 0
         for number in range(_MOST_SAMPLES):
             pending = [c for c in _open(comparisons) if c.name not in explained]
             # Past the ladder, go on only while samples keep explaining ties.
@@ -137,35 +136,32 @@ class _Evidence:
             if not sample:
                 break
             undecided = sum(c.undecided for c in pending)
-            explained |= {n for n in shapes if sample[n].shape != self._expected[n].shape}
-            spreads = self._admit(sample, pending, amplitude)
-            for comparison in pending:
-                name = comparison.name
-                jumps[name] = jumps[name].at_least(spreads.get(name, Gap(0, 0)).times(_COVER))
-                covered = comparison.gap.within(jumps[name].at_least(comparison.limit))
-                if covered and not comparison.undecided:
-                    explained.add(name)
+            explained |= {
+                n for n in shapes if n in sample and sample[n].shape != self._expected[n].shape
+            }
+            # A flip shows plainly in the nearest layer, and only faintly in the values after it.
+            for comparison in pending if jumped else comparisons:
+                if (value := _matching(sample, comparison)) is not None:
+                    comparison.allow_ties(value)
+                    spread = comparison.spread(value)
+                    reach[comparison.name] = reach[comparison.name].at_least(spread.times(_COVER))
+                    jumped |= not self._admit(comparison, spread.times(1 / amplitude))
+            explained |= {
+                c.name
+                for c in pending
+                if jumped and not c.undecided and c.gap.within(reach[c.name].at_least(c.limit))
+            }
             idle = 0 if sum(c.undecided for c in pending) < undecided else idle + 1
         return explained
 
-    def _admit(self, sample: Observation, pending: list[Comparison], by: int) -> dict[str, Gap]:
-        """Raise limits by the sample's noise. Return how far it moved, if anything jumped."""
-        spreads, jumped = {}, False
-        for comparison in pending:
-            if (value := _matching(sample, comparison)) is None:
-                continue
-            comparison.allow_ties(value)
-            spreads[comparison.name] = comparison.spread(value)
-            noise = spreads[comparison.name].times(1 / by)
-            widest = self._widest(comparison)
-            # Rounding grows with the amplitude and stays near what was measured. A jump does not.
-            smooth = noise.within(comparison.noise.times(MARGIN).times(4).at_most(widest))
-            jumped |= not smooth
-        for comparison in pending:
-            if not jumped and comparison.name in spreads:
-                noise = spreads[comparison.name].times(_COVER / MARGIN.overall / by)
-                comparison.allow(noise, self._widest(comparison))
-        return spreads if jumped else {}
+    def _admit(self, comparison: Comparison, noise: Gap) -> bool:
+        """Raise the limit by a sample's noise, unless that is a jump: far above what was seen."""
+        most = self._widest(comparison)
+        if comparison.measured:
+            most = most.at_most(comparison.noise.times(MARGIN).times(4))
+        if noise.within(most):
+            comparison.allow(noise.times(_COVER / MARGIN.overall), most)
+        return noise.within(most)
 
     def _widest(self, comparison: Comparison) -> Gap:
         if comparison.ruler is None:

@@ -21,6 +21,8 @@ from torchparity.locate.tape import Tape
 T = TypeVar("T")
 _WEAKER = 100
 """A piece whose error is this many times smaller than the whole's is probably not its cause."""
+_CLEAR = 10
+"""In units of noise: what one piece among hundreds must reach to overturn an unclear whole."""
 
 
 class Search:
@@ -73,7 +75,8 @@ class Search:
 
     def _is_fault(self, answer: Answer) -> bool:
         # The whole had its NaNs, infinities and shapes right, so a piece's do no harm.
-        if wrong := [d for d in answer.wrong if d.kind == "value"]:
+        values = [d for d in answer.wrong if d.kind == "value"]
+        if wrong := [d for d in values if (d.ratio or math.inf) >= _CLEAR]:
             self._failure = Answer(wrong)
         return bool(wrong)
 
