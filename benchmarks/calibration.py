@@ -20,7 +20,6 @@ from torch import nn
 from torch._dynamo.utils import same
 
 from torchparity.core import world
-from torchparity.core.attempt import Rules
 from torchparity.core.observe import observe
 from torchparity.core.trial import Example
 from torchparity.targets import names
@@ -93,7 +92,7 @@ def run(case, peers=True):
         if case.on.startswith("reordered"):
             target = replace(target, way=planted.Reordered(fault))
         shared = plan(model, [Example("given", args)], case.train, True, case.seed)
-        result = decide(shared, target, Settings("", Rules(), True, None, 300), lambda *_: None)
+        result = decide(shared, target, Settings())
         return result, fault, _alarms(shared, target) if peers else {}
 
 

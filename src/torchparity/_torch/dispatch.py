@@ -1,7 +1,9 @@
 """Seeing and replacing ATen calls."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
+import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 
@@ -18,6 +20,11 @@ class AtenMode(TorchDispatchMode):
 
     def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
+
+
+def unobserved() -> AbstractContextManager[Any]:
+    """No dispatch mode sees the ops in this block."""
+    return torch._C._DisableTorchDispatch()  # type: ignore[attr-defined]
 
 
 def op_name(op: Any) -> str:

@@ -4,13 +4,14 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+import torch
+
 from torchparity.core.errors import Uncheckable
 from torchparity.core.judge import Tolerance
 from torchparity.core.observe import BackwardFailed, Observation, facet_of, observe
 from torchparity.core.reference import Reference
 from torchparity.core.result import Difference
 from torchparity.core.target import Target
-from torchparity.core.trial import is_inexact
 from torchparity.core.weigh import Findings, weigh
 
 UNREPEATABLE = "eager does not repeat itself: two runs with the same seed differ"
@@ -69,13 +70,19 @@ def attempt(
         if not (e.grad and "gradients" in target.way.missing)
     ]
     observations = _observations(reference, target, calls, outcome, before_call)
+    void: set[str] = set()  # agreement in other calls does not make up for these
     for index, seen in observations:
         expected = reference.expected[index]
         names = _judged(seen, expected, target, rules, outcome)
         findings = weigh(seen, names, reference, index, precision, rules.tolerance)
         outcome.findings.append(findings)
         outcome.unchecked |= dict.fromkeys(findings.unrepeatable, UNREPEATABLE)
-        outcome.checked |= {name for name in names if name not in outcome.unchecked}
+        blank = {name for name in names if name in expected and _all_nan(expected[name])}
+        probe = trial.examples[index].probe
+        for name in filter(blank.__contains__, names):
+            outcome.unchecked.setdefault(name, f"NaN throughout in eager, probe: {probe}")
+        outcome.checked |= set(names) - blank
+        void |= set(findings.unrepeatable) | (blank if index == 0 else set())
         outcome.identical = outcome.identical and all(
             name in seen and seen[name].dtype == t.dtype and seen[name].equal(t)
             for name, t in expected.items()
@@ -83,7 +90,7 @@ def attempt(
         )
         if findings.wrong and not thorough:
             observations.close()
-    outcome.checked -= set(outcome.unchecked)
+    outcome.checked -= void
     return outcome
 
 
@@ -121,8 +128,8 @@ def _judged(
             outcome.unchecked[glob] = "ignored on request"
             continue
         names.append(name)
-        value = expected.get(name)
-        if value is not None and is_inexact(value) and value.numel():
-            if value.reshape(-1)[0].isnan() and value.isnan().all():
-                outcome.unchecked[name] = "NaN throughout in eager"
     return names
+
+
+def _all_nan(value: torch.Tensor) -> bool:
+    return bool(value.numel() and value.reshape(-1)[0].isnan() and value.isnan().all())

@@ -25,7 +25,7 @@ _SMALL_STORAGE = 1 << 20
 
 def clone(value: T, convert: Convert | None = None) -> T:
     """Copy `value`, keeping strides, ties and overlaps. `convert` maps the tensors elementwise."""
-    return Copier(convert).copy(value)  # type: ignore[no-any-return]
+    return Copier(convert).copy(value)
 
 
 def captured(function: Any) -> dict[str, nn.Module | torch.Tensor]:

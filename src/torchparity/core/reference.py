@@ -41,6 +41,7 @@ class Reference:
         self.trial = trial
         self._wide = wide and bool(trial.narrow or trial.dtypes & set(HALVES))
         self._runs: dict[Hashable, tuple[Runner | None, list[Observation]]] = {}
+        self._alone: dict[int, bool] = {}
         self.random = False
         """Whether the model draws from torch's generator."""
         self.written: set[str] = set()
@@ -68,6 +69,8 @@ class Reference:
 
     def repeated(self, index: int) -> Observation:
         """Eager once more."""
+        if self._stands_alone(index):
+            return self.expected[index]
         return self._cached("again", self._runner, index)
 
     def exact(self, index: int) -> Observation:
@@ -81,9 +84,24 @@ class Reference:
     def shaken(self, precision: torch.dtype | None, jitter: Jitter, index: int) -> Observation:
         """One more sample of rounding noise. Samples are many, so they are not kept."""
         start = partial(self._lowered, precision) if precision else self._shaken
+        if self._stands_alone(index):
+            return self._only(partial(start, jitter), index)
         seen = self._cached(jitter, partial(start, jitter), index)
         del self._runs[jitter]
         return seen
+
+    def _stands_alone(self, index: int) -> bool:
+        """Whether the call gives the very same values without the calls before it."""
+        if index not in self._alone:
+            seen, expected = self._only(self._runner, index), self.expected[index]
+            self._alone[index] = all(n in seen and seen[n].equal(t) for n, t in expected.items())
+        return self._alone[index]
+
+    def _only(self, start: Callable[[], Runner], index: int) -> Observation:
+        try:
+            return observe(start(), self.trial, index, self.written)
+        except Exception:
+            return {}
 
     def _cached(self, key: Hashable, start: Callable[[], Runner], index: int) -> Observation:
         """Empty if the variant cannot run, as when an op has no float64 kernel."""

@@ -91,7 +91,7 @@ class Function(nn.Module):
         # The function holds these very objects, so `.to()` must change them in place.
         for constant in self.constants:
             torch.utils.swap_tensors(constant, fn(constant.detach()).clone())
-        return super()._apply(fn, recurse)  # type: ignore[no-any-return]
+        return super()._apply(fn, recurse)
 
 
 def plain_name(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import torch
 
@@ -87,7 +88,6 @@ class _Evidence:
             sample = self._reference.rounded(self._precision, self._index)
         else:
             sample = self._reference.exact(self._index)
-        gradient_scale = None
         for comparison in comparisons:
             value = _matching(sample, comparison)
             if value is None:
@@ -97,14 +97,24 @@ class _Evidence:
             else:
                 comparison.use_exact(value)
             noise = comparison.spread(value)
-            if comparison.ruler and facet_of(comparison.name) == "gradients":
-                vanishes = noise.overall > 0.4 or not comparison.ruler.count
-                if vanishes:  # zero in exact arithmetic, as for a bias ahead of a softmax or norm
-                    gradient_scale = gradient_scale or self._gradient_scale()
-                    if comparison.ruler.rms < gradient_scale * self._widest(comparison).overall:
-                        comparison.use_scale(gradient_scale)
-                        noise = comparison.spread(value)
-            comparison.allow(noise, self._widest(comparison))
+            widest = self._widest(comparison)
+            if self._vanishes(comparison, value, noise):
+                comparison.use_scale(self._gradient_scale)
+                noise = comparison.spread(value)
+                if noise.overall and comparison.dtype.itemsize >= 4:
+                    noise = widest.times(1 / MARGIN.worst)  # what cancels leaves any residue
+            comparison.allow(noise, widest)
+
+    def _vanishes(self, comparison: Comparison, sample: torch.Tensor, noise: Gap) -> bool:
+        """Is it a gradient that is zero but for rounding, as for a bias ahead of a norm?"""
+        ruler = comparison.ruler
+        if ruler is None or facet_of(comparison.name) != "gradients":
+            return False
+        if ruler.count and self._precision and noise.overall < 10:
+            return False
+        if ruler.count and not self._precision and Ruler(sample).rms > ruler.rms / 100:
+            return False
+        return ruler.rms < self._gradient_scale * self._widest(comparison).overall
 
     def unrepeatable(self, names: list[str]) -> list[str]:
         again = self._reference.repeated(self._index)
@@ -145,7 +155,7 @@ class _Evidence:
                     comparison.allow_ties(value)
                     spread = comparison.spread(value)
                     reach[comparison.name] = reach[comparison.name].at_least(spread.times(_COVER))
-                    jumped |= not self._admit(comparison, spread.times(1 / amplitude))
+                    jumped |= not self._admit(comparison, spread.times(1 / amplitude), number)
             explained |= {
                 c.name
                 for c in pending
@@ -154,10 +164,10 @@ class _Evidence:
             idle = 0 if sum(c.undecided for c in pending) < undecided else idle + 1
         return explained
 
-    def _admit(self, comparison: Comparison, noise: Gap) -> bool:
+    def _admit(self, comparison: Comparison, noise: Gap, number: int) -> bool:
         """Raise the limit by a sample's noise, unless that is a jump: far above what was seen."""
         most = self._widest(comparison)
-        if comparison.measured:
+        if number and comparison.measured:
             most = most.at_most(comparison.noise.times(MARGIN).times(4))
         if noise.within(most):
             comparison.allow(noise.times(_COVER / MARGIN.overall), most)
@@ -168,6 +178,7 @@ class _Evidence:
             return Gap(0, 0)
         return widest_limit(coarsest([comparison.dtype, self._reference.trial.dtype]))
 
+    @cached_property
     def _gradient_scale(self) -> float:
         gradients = (t for name, t in self._expected.items() if facet_of(name) == "gradients")
         return max(Ruler(gradient).rms for gradient in gradients)

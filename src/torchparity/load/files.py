@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def _npz(path: Path) -> dict[str, torch.Tensor]:
         return {name: _tensor(array) for name, array in arrays.items()}
 
 
-_READERS = {
+_READERS: dict[str, Callable[[Path], Any]] = {
     **dict.fromkeys([".pt", ".pth", ".bin", ".ckpt"], _torch),
     ".safetensors": safetensors.torch.load_file,
     ".npy": lambda path: _tensor(np.load(path, allow_pickle=False)),

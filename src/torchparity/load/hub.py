@@ -25,15 +25,15 @@ def load(name: str, overrides: dict[str, Any]) -> tuple[nn.Module, Example | Non
         kind = getattr(transformers, (config.architectures or [""])[0], transformers.AutoModel)
         if not (isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)):
             kind = transformers.AutoModel
-        # An attention setting can name a kernel repository, whose code would be fetched and run.
-        attention = overrides.get("attn_implementation")
+        # These settings can name a kernel repository, whose code would be fetched and run.
+        kernels = {k: overrides.get(k) for k in ("attn_implementation", "experts_implementation")}
         model = kind.from_pretrained(
             name,
             config=config,
             dtype=torch.float32,
-            attn_implementation=attention,
             trust_remote_code=False,
             weights_only=True,
+            **kernels,
         )
     except Exception as error:
         if "trust_remote_code" in str(error):

@@ -48,10 +48,9 @@ class Search:
                 return
         self._narrow(root, failure)
 
-    def confirm(self) -> Answer | None:
-        """Check every piece on identical inputs, where no kink can flip. Return one that fails."""
-        found = self._doubt(invocations(self._trial))
-        return self._failure if found else None
+    def confirm(self) -> None:
+        """Check every piece on identical inputs, where no kink can flip, for one that fails."""
+        self._doubt(invocations(self._trial))
 
     def _doubt(self, node: Invocation) -> bool:
         opened, candidates = _open_up(node)

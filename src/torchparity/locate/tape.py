@@ -87,18 +87,19 @@ class _Script:
         self.state: dict[str, torch.Tensor] = {}
         self._take = take
         self._variables: dict[int, str] = {}
-        lines, results = [], {}
+        lines = []
+        unused: set[int] = set()
         for number, step in enumerate(take.steps[start:stop]):
             lines.append(f"{self._contexts(step)}r{number} = {self._call(step)}")
-            for value in step.inputs.values():
-                results.pop(value.key, None)
+            unused -= {value.key for value in step.inputs.values()}
             for path, value in step.outputs.items():
-                self._variables[value.key] = results[value.key] = f"r{number}{self._part(path)}"
+                self._variables[value.key] = f"r{number}{self._part(path)}"
+                unused.add(value.key)
         # Values that stay inside are not returned, or the compiler could not fuse them away.
         later = {v.key for step in take.steps[stop:] for v in step.inputs.values()}
         made = [v.key for step in take.steps[start:stop] for v in step.outputs.values()]
         changed = [key for step in take.steps[start:stop] for key in step.written]
-        shown = [k for k in made if k in results or k in later or k in take.kept] + changed
+        shown = [k for k in made if k in unused or k in later or k in take.kept] + changed
         returned = [self._variables[key] for key in dict.fromkeys(shown)]
         lines.append(
             "return " + (returned[0] if len(returned) == 1 else f"[{', '.join(returned)}]")

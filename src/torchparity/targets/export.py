@@ -34,4 +34,4 @@ class Export(Way):
 def program_call(program: Any, watcher: Watcher | None) -> FlatCall:
     """The program shares the module's parameters and buffers, so state is read from the module."""
     graph = program.module()
-    return Watching(graph, watcher).run if watcher else graph  # type: ignore[no-any-return]
+    return Watching(graph, watcher).run if watcher else graph

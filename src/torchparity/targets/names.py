@@ -43,7 +43,7 @@ def _compile(backend: str = "inductor") -> Way:
 
 
 def _imported(module: str, name: str) -> Callable[[], Way]:
-    return lambda: getattr(import_module(f"torchparity.targets.{module}"), name)()  # type: ignore[no-any-return]
+    return lambda: getattr(import_module(f"torchparity.targets.{module}"), name)()
 
 
 _WAYS = {

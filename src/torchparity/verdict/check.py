@@ -72,7 +72,7 @@ def check(
         subject = Subject.load(model, args, kwargs, inputs, shape, init, weights, seed)
         tell("", "running eager", None)
         shared = plan(subject.model, subject.examples, False if eval else train, not no_grad, seed)
-        settings = Settings(subject.name, rules, not no_grad, timeout, search_time)
+        settings = Settings(subject.name, rules, timeout, search_time)
         results = []
         for name, target in targets.items():
             tell(name, "starting", None)

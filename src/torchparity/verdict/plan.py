@@ -40,6 +40,7 @@ def plan(
 ) -> Plan:
     """Runs eager. Calls without gradients come first, being the cheaper ones to fail on."""
     notes: list[str] = []
+    unchecked = {} if grad else {"gradients": "turned off on request"}
     examples = [e.copied(_to_cpu).swapped(lambda _, t: t.requires_grad_(False)) for e in examples]
     module = _private_copy(model, examples[0], train, seed, notes)
     first, *others = examples
@@ -47,7 +48,7 @@ def plan(
     try:  # nearly always, eager takes all of it
         whole = _reference(module, calls, seed, _floating(calls) if grad else None)
         if _finite_like_first(whole):
-            return Plan(whole, notes=notes)
+            return Plan(whole, unchecked, notes)
     except (Exception, SystemExit):
         pass
 
@@ -64,7 +65,6 @@ def plan(
         if not _accepts(module, calls, seed):
             del calls[1]
             notes[-1] = "eager rejects a second call, so none was made"
-    unchecked: dict[str, str] = {}
     inputs = _differentiable(module, calls, seed, unchecked) if grad else None
     return Plan(_reference(module, calls, seed, inputs), unchecked, notes)
 

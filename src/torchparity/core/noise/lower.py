@@ -6,7 +6,7 @@ convolution, and the gradients at all those places. Values keep their range, so 
 target stays a fault.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -14,7 +14,7 @@ from torch import nn
 
 from torchparity._torch.dispatch import AtenMode, op_name
 from torchparity.core import nest
-from torchparity.core.noise.jitter import Jitter
+from torchparity.core.noise.jitter import Jitter, elementwise
 
 _OPERANDS = {"mm": 0, "bmm": 0, "mv": 0, "addmm": 1, "baddbmm": 1, "convolution": 0}
 
@@ -23,26 +23,30 @@ _OPERANDS = {"mm": 0, "bmm": 0, "mv": 0, "addmm": 1, "baddbmm": 1, "convolution"
 class Rounding:
     dtype: torch.dtype
     jitter: Jitter
+    weights: set[int] = field(default_factory=set)
+    """The addresses of the parameters, which are rounded once and for all."""
 
     def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
-        if not tensor.is_floating_point() or tensor.layout != torch.strided or tensor.is_nested:
-            return tensor
-        moved = self.jitter(tensor, self.dtype)
-        mantissa, exponent = torch.frexp(moved)
-        rounded = torch.ldexp(mantissa.to(self.dtype).to(tensor.dtype), exponent)
-        return torch.where(rounded.isfinite(), rounded, tensor)
+        return elementwise(self._keeping_range, tensor)
 
     def gradient(self, tensor: torch.Tensor) -> torch.Tensor:
         """Gradients may underflow: their scale is ours, and loss scaling would cure it."""
-        rounded = self(tensor)
-        if rounded is tensor:
-            return tensor
-        tiny = rounded.abs() < torch.finfo(self.dtype).tiny
-        return torch.where(tiny, rounded.to(self.dtype).to(tensor.dtype), rounded)
+        return elementwise(self._with_underflow, tensor)
+
+    def _keeping_range(self, values: torch.Tensor) -> torch.Tensor:
+        values = self.jitter.moved(values, self.dtype)
+        # Veltkamp's splitting: the leading digits of each value, rounded to nearest.
+        scaled = values * (torch.finfo(self.dtype).eps / torch.finfo(values.dtype).eps + 1)
+        return values + (scaled - (scaled - values) - values).nan_to_num_(0.0, 0.0, 0.0)
+
+    def _with_underflow(self, values: torch.Tensor) -> torch.Tensor:
+        values = self.jitter.moved(values, self.dtype)
+        return values + (values.to(self.dtype) - values).nan_to_num_(0.0, 0.0, 0.0)
 
     def install(self, module: nn.Module) -> None:
         for parameter in module.parameters():
             parameter.data = self(parameter.data)
+            self.weights.add(parameter.data_ptr())
             if parameter.requires_grad:
                 parameter.register_hook(self.gradient)
         for submodule in module.modules():
@@ -81,6 +85,10 @@ class RoundOperands(AtenMode):
         first = _OPERANDS.get(name)
         # An outer product, such as positions times frequencies, is not a layer.
         if first is not None and (name == "convolution" or args[first].shape[-1] > 1):
-            operands = map(self._rounding, args[first : first + 2])
+            operands = map(self._rounded, args[first : first + 2])
             args = (*args[:first], *operands, *args[first + 2 :])
         return op(*args, **kwargs)
+
+    def _rounded(self, operand: torch.Tensor) -> torch.Tensor:
+        weight = operand.layout == torch.strided and operand.data_ptr() in self._rounding.weights
+        return operand if weight else self._rounding(operand)

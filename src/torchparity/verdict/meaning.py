@@ -1,0 +1,102 @@
+"""What an outcome means: a status, and an honest list of what was and was not checked."""
+
+from dataclasses import replace
+
+from torchparity.core.attempt import Outcome
+from torchparity.core.errors import one_line, root_cause
+from torchparity.core.observe import FACETS, facet_of, on_cpu
+from torchparity.core.reference import Reference
+from torchparity.core.result import Difference, Result
+from torchparity.core.target import Target
+
+_JUMPS = "rounding alone moves eager this much, as when a ReLU or a top-k flips"
+
+
+def verdict(known: Result, outcome: Outcome, reference: Reference, target: Target) -> Result:
+    """`known` holds what was known before the run: names, notes and omissions."""
+    judged = {facet_of(name) for name in outcome.checked}
+    present = {facet_of(name) for seen in reference.expected for name in seen}
+    if outcome.findings and "state" not in {*present, *target.way.missing}:
+        judged.add("state")  # there is none to get wrong
+    unchecked = known.unchecked | dict(target.way.missing) | outcome.unchecked
+    for facet in FACETS:
+        if facet not in judged:
+            unchecked.setdefault(facet, _why_not(facet in present, outcome))
+    result = replace(
+        known,
+        checked=[facet for facet in FACETS if facet in judged],
+        unchecked=unchecked,
+        notes=known.notes + outcome.notes,
+    )
+    if outcome.error:
+        phase = " in the backward pass" if outcome.backward else ""
+        reason = f"raised{phase} {one_line(root_cause(outcome.error))}"
+        return replace(result, status="error", reason=reason)
+    if outcome.wrong:
+        return failed(result, outcome.wrong)
+    if vacuous := _vacuous(outcome, reference, target):
+        return replace(result, status="skip", reason=vacuous, checked=[])
+    return replace(result, status="pass", reason="the same as eager, within rounding noise")
+
+
+def failed(result: Result, differences: list[Difference]) -> Result:
+    others = len({difference.name for difference in differences}) - 1
+    more = f" and {others} more value{'s' * (others > 1)} differ" if others else " differs"
+    reason = f"{differences[0].name}{more} from eager"
+    return replace(result, status="fail", reason=reason, differences=differences)
+
+
+def cleared(result: Result, outcome: Outcome) -> Result:
+    """The unclear values are accounted for, because every layer agrees alone."""
+    count = len({difference.name for difference in outcome.unclear})
+    note = (
+        f"{count} of the values differ end to end, {outcome.unclear[0].name} first, but {_JUMPS}; "
+        "each layer agrees on identical inputs"
+    )
+    return replace(result, notes=[*result.notes, note])
+
+
+def left_unclear(result: Result, outcome: Outcome, trouble: str) -> Result:
+    """The unclear values could not be checked layer by layer either."""
+    reason = f"{_JUMPS}, and the check layer by layer {trouble}"
+    names = dict.fromkeys((difference.name for difference in outcome.unclear), reason)
+    lost = set(map(facet_of, names)) - set(map(facet_of, outcome.checked - names.keys()))
+    checked = [facet for facet in result.checked if facet not in lost]
+    result = replace(result, checked=checked, unchecked=result.unchecked | names)
+    return (
+        replace(result, status="skip", reason=reason, checked=[]) if "outputs" in lost else result
+    )
+
+
+def _why_not(present: bool, outcome: Outcome) -> str:
+    if not present:
+        return "the model has none"
+    if outcome.error or outcome.wrong:
+        return "not reached: an earlier call failed"
+    return "every value was left out"
+
+
+def _vacuous(outcome: Outcome, reference: Reference, target: Target) -> str | None:
+    """Why agreement means nothing here, if it does not."""
+    first, trial = reference.expected[0], reference.trial
+    outputs = [name for name in first if facet_of(name) == "outputs"]
+    reasons = [outcome.unchecked[name] for name in outputs if name in outcome.unchecked]
+    if reasons and outcome.checked.isdisjoint(outputs):
+        return f"no output could be checked: {reasons[0]}"
+
+    before = trial.examples[0].tensors()
+    before |= {f"buffer.{n}": t for n, t in trial.module.named_buffers(remove_duplicate=False)}
+    produced = (
+        value.numel() and not (name in before and value.equal(on_cpu(before[name])))
+        for index, seen in enumerate(reference.expected)
+        for name, value in seen.items()
+        if name in outcome.checked and (index == 0 or facet_of(name) != "state")
+    )
+    if not any(produced):
+        return "there are no values to compare"
+
+    floats = any(first[name].is_floating_point() for name in outputs)
+    bypassed = target.precision and (target.precision.autocast or not trial.dtypes)
+    if bypassed and floats and outcome.identical:
+        return "nothing ran in the lower precision: every value has eager's own bits"
+    return None

@@ -1,0 +1,80 @@
+"""Each test fails when a private torch API stops doing what we rely on."""
+
+import subprocess
+import sys
+
+import torch
+
+from torchparity._torch import autograd, dispatch, dynamo
+
+
+class Twice(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return 2 * x
+
+
+def test_version_counts_writes_through_views():
+    x = torch.zeros(3)
+    before = autograd.version(x)
+    x[1:].add_(1)
+    assert autograd.version(x) > before
+
+
+def test_leaves_behind():
+    a, b = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
+    assert set(map(id, autograd.leaves_behind([(a * b.detach()).sin(), b]))) == {id(a), id(b)}
+
+
+def test_functions_are_intercepted_even_if_bound_earlier_and_only_meanwhile():
+    bound, seen = Twice.apply, []
+
+    def handler(cls, call, args, kwargs):
+        seen.append(cls)
+        return call(*args, **kwargs)
+
+    with autograd.intercepting_functions(handler):
+        assert bound(torch.ones(())) == 2
+    bound(torch.ones(()))
+    assert seen == [Twice]
+
+
+def test_schema_queries():
+    aten = torch.ops.aten
+    assert dispatch.op_name(aten.add_.Tensor) == "add_"
+    assert dispatch.writes_first_argument(aten.add_.Tensor)
+    assert not dispatch.writes_first_argument(aten.add.Tensor)
+    assert dispatch.named_arguments(aten.topk.default, (None, 2), {})["dim"] == -1
+
+
+def test_a_precision_check_does_not_import_dynamo():
+    script = (
+        "import sys, torch, torchparity;"
+        "assert torchparity.check(torch.nn.Linear(4, 4), torch.randn(2, 4), on='bf16');"
+        "assert 'torch._dynamo' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_sandbox_sees_graph_breaks_and_forgets_only_its_own_code():
+    compiles = []
+
+    def counting(graph, inputs):
+        compiles.append(graph)
+        return graph.forward
+
+    def broken(x):
+        x = x + 1
+        torch._dynamo.graph_break()
+        return x * 2
+
+    callers = torch.compile(lambda x: x.sin(), backend=counting)
+    callers(torch.ones(2))
+    sandbox = dynamo.Sandbox()
+    with sandbox.entered():
+        torch.compile(broken, backend=counting)(torch.ones(2))
+    sandbox.close()
+    assert sandbox.graph_breaks and len(compiles) == 3
+    callers(torch.ones(2))
+    assert len(compiles) == 3
+    assert not torch._dynamo.eval_frame._debug_get_cache_entry_list(broken.__code__)

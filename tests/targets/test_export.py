@@ -1,0 +1,85 @@
+import pytest
+import torch
+from kit import Apply, Around, blamed, passes, result
+from torch import nn
+
+
+def test_state_is_followed_through_every_kind_of_update():
+    def update(m, x):
+        m.count.add_(1)
+        m.mean = m.mean * 0.5 + x.detach().mean(0)
+        m.scratch.add_(2)
+        return m.norm(x) * m.count + m.mean + m.scratch
+
+    model = Apply(update, count=torch.zeros(()), mean=torch.zeros(8), norm=nn.BatchNorm1d(8))
+    model.register_buffer("scratch", torch.zeros(8), persistent=False)
+    assert "state" in passes(model, torch.randn(4, 8), on="export").checked
+
+
+def test_a_python_counter_is_baked_in():
+    class Warmup(nn.Module):
+        steps = 0
+
+        def forward(self, x):
+            self.steps += 1
+            return x.sin() * self.steps
+
+    found = result(Around(Warmup()), torch.randn(4, 8), on="export")
+    assert blamed(found) == ("body.1", "mul", "forward")
+    assert found.differences[0].probe == "second call"
+
+
+def test_a_custom_backward():
+    class Reverse(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * 1
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return -gradient
+
+    model, x = Around(Apply(lambda m, x: Reverse.apply(x).sin())), torch.randn(4, 8)
+    runs = model, torch.export.export(model, (x,)).module()
+    plain, exported = (torch.autograd.grad(run(x).sum(), model.first.weight)[0] for run in runs)
+    if plain.equal(exported):
+        pytest.skip("torch.export now keeps custom backward passes")
+    found = result(model, x, on="export")
+    assert blamed(found) == ("body.1", "Reverse", "backward")
+    assert result(model, x, on="export", ignore="grad.*").unchecked["grad.*"]
+
+
+def test_one_tensor_for_two_arguments():
+    model, x = Apply(lambda m, a, b: a.sin() - b), torch.randn(4)
+    if torch.export.export(model, (x, x)).module()(x, x + 1).equal(model(x, x + 1)):
+        pytest.skip("torch.export now keeps aliased arguments apart")
+    assert result(model, x, x, on="export").status == "fail"
+
+
+def test_a_branch_on_data_is_an_error_at_its_line():
+    def guard(m, x):
+        x = x.exp()
+        if x.max() > 100:
+            x = x / 100
+        return x
+
+    found = result(Around(Apply(guard)), torch.randn(4, 8), on="export")
+    assert (found.status, blamed(found)) == ("error", ("body.1", "bool", "forward"))
+    assert found.culprit.source == "if x.max() > 100:"
+
+
+@pytest.mark.parametrize("on", ["export", "onnx"])
+def test_sizes_that_differ_are_dynamic_even_from_one(on):
+    model = Around(Apply(lambda m, x: x / x.shape[0]))
+    passes(model, torch.randn(1, 5, 8), inputs=[torch.randn(3, 2, 8), torch.randn(4, 9, 8)], on=on)
+
+
+def test_a_size_that_the_graph_fixes_is_an_error():
+    model = Around(Apply(lambda m, x: x / len(x)))
+    found = result(model, torch.randn(4, 8), inputs=[torch.randn(6, 8)], on="export")
+    assert found.status == "error" and found.culprit.module == "body.1"
+
+
+def test_examples_with_other_constants_get_their_own_graph():
+    found = passes(lambda x, n: x * n, torch.randn(3), 2, inputs=[(torch.randn(3), 5)], on="export")
+    assert "captured separately" in found.notes[0]
