@@ -38,7 +38,7 @@ def test_a_cache_among_the_outputs(tmp_path):
     TINY["causal"]().save_pretrained(tmp_path)
     report = check(f"hf:{tmp_path}", init={"use_cache": True}, on="export,fp16", rtol=1e-9)
     assert report.results[0].status == "pass"
-    assert any("past_key_values" in d.name for d in report.results[1].differences)
+    assert any(d.name.endswith("layers.0.keys") for d in report.results[1].differences)
 
 
 def test_a_repositorys_code_is_never_run(tmp_path):

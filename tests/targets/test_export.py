@@ -16,6 +16,20 @@ def test_state_is_followed_through_every_kind_of_update():
     assert "state" in passes(model, torch.randn(4, 8), on="export").checked
 
 
+def test_a_buffer_that_a_submodule_rebinds():
+    def rebind(m, x):
+        m.total = m.total + x.detach().sum(0)
+        return x.sin()
+
+    model, x = Around(Apply(rebind, total=torch.zeros(8))), torch.randn(4, 8)
+    graph = torch.export.export(model, (x,)).module()
+    graph(x)
+    if graph.get_buffer("body.1.total").any():
+        pytest.skip("torch.export now follows buffers that submodules rebind")
+    found = result(model, x, on="export")
+    assert blamed(found) == ("body.1", "add", "forward")
+
+
 def test_a_python_counter_is_baked_in():
     class Warmup(nn.Module):
         steps = 0

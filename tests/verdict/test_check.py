@@ -46,7 +46,7 @@ def test_nested_arguments_and_outputs():
     [
         (lambda m, x: (m.kept.copy_(x.detach().cos()), x * 2)[1], "buffer.kept"),
         (lambda m, x: (x * 2, x.copy_(m.kept.cos()))[0], "input.0"),
-        (lambda m, x: x * (m.kept.cos() if torch.is_grad_enabled() else 1), "output"),
+        (lambda m, x: x + (m.kept.cos() if torch.is_grad_enabled() else 1), "output"),
         (lambda m, x: x * (1 if torch.is_grad_enabled() else m.kept.cos()), "output"),
         (lambda m, x: x + (x - x.detach()) * m.kept.cos(), "grad.input.0"),
         (lambda m, x: x + (m.gain - m.gain.detach()) * m.kept.cos(), "grad.gain"),

@@ -14,6 +14,7 @@ from torchparity.core.result import Difference
 from torchparity.core.target import Target
 from torchparity.core.weigh import Findings, weigh
 
+IGNORED = "ignored on request"
 UNREPEATABLE = "eager does not repeat itself: two runs with the same seed differ"
 
 
@@ -125,7 +126,7 @@ def _judged(
         if facet_of(name) in target.way.missing:
             continue
         if glob := rules.ignoring(name):
-            outcome.unchecked[glob] = "ignored on request"
+            outcome.unchecked[glob] = IGNORED
             continue
         names.append(name)
     return names

@@ -142,6 +142,7 @@ class Copier:
             twin = copy.deepcopy(value, memo)
         except Exception:
             return value  # a lock, an open file or the like, which copies can only share
+        self._originals.append(memo)  # deepcopy files its own originals under the memo's id
         self._memo.update(memo)
         return twin
 
@@ -169,7 +170,7 @@ class Copier:
 
     def tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         if nn.parameter.is_lazy(tensor):
-            return copy.deepcopy(tensor)
+            return type(tensor)(tensor.requires_grad, dtype=tensor.dtype)  # type: ignore[call-overload]
         data = self._data(tensor.detach())
         wants_grad = tensor.requires_grad and (data.is_floating_point() or data.is_complex())
         if not isinstance(tensor, nn.Parameter):

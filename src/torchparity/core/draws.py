@@ -59,7 +59,22 @@ class Neutralised(Wrapper):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         with _Neutral():
-            return self.wrapped_(*args, **kwargs)
+            return self.wrapped(*args, **kwargs)
+
+
+def neutralise_graph(graph: torch.fx.GraphModule) -> None:
+    """For a graph traced from `Neutralised`: Dynamo hides some draws from function modes."""
+
+    def replacement(func: Any) -> Callable[..., Any]:
+        def neutral(*args: Any, **kwargs: Any) -> Any:
+            return _Neutral().__torch_function__(func, (), args, kwargs)
+
+        return neutral
+
+    for node in graph.graph.nodes:
+        if node.op == "call_function" and getattr(node.target, "__name__", "") in _DRAWS:
+            node.target = replacement(node.target)
+    graph.recompile()
 
 
 class _Neutral(TorchFunctionMode):

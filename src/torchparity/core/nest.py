@@ -100,6 +100,8 @@ def _dtype_of(number: Any) -> torch.dtype:
         return torch.bool
     if isinstance(number, int | torch.SymInt):
         return torch.int64
+    if isinstance(number, float) and 1e30 < abs(number) < float("inf"):
+        return torch.float64
     # Most Python floats in an output come from `.item()`, and are only as precise as that.
     return torch.complex64 if isinstance(number, complex) else torch.float32
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from torchparity._torch.autograd import leaves_behind
 from torchparity.core import copying, nest, world
-from torchparity.core.trial import Example, Trial, plain_name
+from torchparity.core.trial import Example, Trial
 
 Observation = dict[str, torch.Tensor]
 """Values by name: `output.logits`, `grad.fc.weight`, `grad.input.0`, `buffer.bn.running_mean`,
@@ -58,7 +58,7 @@ def observe(runner: Runner, trial: Trial, index: int, written: Collection[str] =
     with runner.around(), torch.set_grad_enabled(example.grad):
         outputs = nest.values(enter_model(runner.call, example), "output")
         seen = {name: _snapshot(tensor) for name, tensor in outputs.items()}
-        parameters = {plain_name(name): p for name, p in runner.module.named_parameters()}
+        parameters = dict(runner.module.named_parameters())
         if example.grad:
             leaves = {name: p for name, p in parameters.items() if p.requires_grad} | inputs
             gradients = _gradients(outputs, leaves, trial.seed)
@@ -66,7 +66,7 @@ def observe(runner: Runner, trial: Trial, index: int, written: Collection[str] =
             _cut_history(runner.module)
 
     buffers = runner.module.named_buffers(remove_duplicate=False)
-    seen |= {f"buffer.{plain_name(name)}": _snapshot(buffer) for name, buffer in buffers}
+    seen |= {f"buffer.{name}": _snapshot(buffer) for name, buffer in buffers}
     seen |= {f"param.{name}": _snapshot(p) for name, p in parameters.items() if name in written}
     return seen | {name: _snapshot(tensor) for name, tensor in example.tensors().items()}
 

@@ -15,7 +15,6 @@ from torch.overrides import TorchFunctionMode
 from torchparity._torch.autograd import intercepting_functions, version
 from torchparity.core import copying, nest
 from torchparity.core.sites import Site, current_site
-from torchparity.core.trial import plain_name
 
 _WITHOUT_TENSORS = {"__setitem__", "__bool__", "__int__", "__float__", "item", "tolist", "numpy"}
 """Calls that matter although they return no tensor."""
@@ -60,6 +59,7 @@ class Step:
 
 def op_spelling(name: str) -> str:
     """One name for an op, whether it was written as an operator, a method or a function."""
+    name = name.partition(".")[0]  # the overload, as in `add.Tensor`
     name = name.strip("_") if name.endswith("__") else name.lstrip("_")
     return _SPELLINGS.get(name, name)
 
@@ -87,8 +87,8 @@ def tracking_modules(
         leave()
 
     with ExitStack() as hooks:
-        for name, module in root.named_modules():
-            if isinstance(module, torch.jit.ScriptModule) or not (path := plain_name(name)):
+        for path, module in root.named_modules():
+            if isinstance(module, torch.jit.ScriptModule) or not path:
                 continue
 
             def before(_: Any, args: Any, kwargs: Any, path: str = path) -> None:

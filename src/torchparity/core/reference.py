@@ -15,7 +15,7 @@ from torchparity.core.noise.lower import Rounding, RoundOperands
 from torchparity.core.noise.shake import Shake, ShuffleTies
 from torchparity.core.noise.widen import widened, widening
 from torchparity.core.observe import Observation, Runner, observe
-from torchparity.core.trial import HALVES, Trial, plain_name
+from torchparity.core.trial import HALVES, Trial
 
 Context = Callable[[], AbstractContextManager[Any]]
 
@@ -55,7 +55,6 @@ class Reference:
             untouched = torch.Generator().manual_seed(trial.seed + index).get_state()
             self.random |= not torch.equal(torch.get_rng_state(), untouched)
             for name, parameter in runner.module.named_parameters():
-                name = plain_name(name)
                 if name in initial and _differs(parameter, initial[name]):
                     self.written.add(name)
                     seen[f"param.{name}"] = parameter.detach().clone()

@@ -8,8 +8,11 @@ import sysconfig
 from dataclasses import dataclass
 from functools import cache
 from types import FrameType
+from typing import Any
 
 import torch
+import torch.fx.traceback
+from torch.overrides import TorchFunctionMode
 
 from torchparity.core.observe import enter_model
 
@@ -47,6 +50,16 @@ def current_site() -> Site | None:
     return None
 
 
-def sites_in(trace: str) -> list[Site]:
-    """The user's frames in a printed stack trace, in its order."""
-    return [Site(file, int(line)) for file, line in _FRAME.findall(trace) if is_users(file)]
+class MarkSites(TorchFunctionMode):
+    """Marks traced nodes with their site: `torch.export` keeps only frames named `forward`."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch.fx.traceback.annotate({"site": current_site()}):
+            return func(*args, **(kwargs or {}))
+
+
+def node_site(node: torch.fx.Node) -> Site | None:
+    if "site" in node.meta.get("custom", {}):
+        return node.meta["custom"]["site"]
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return next((Site(file, int(line)) for file, line in reversed(frames) if is_users(file)), None)

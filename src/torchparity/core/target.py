@@ -97,4 +97,4 @@ class _Autocast(Wrapper):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         with torch.autocast(self.device, self.dtype):
-            return self.wrapped_(*args, **kwargs)
+            return self.wrapped(*args, **kwargs)

@@ -60,12 +60,22 @@ class Trial:
 
 
 class Wrapper(nn.Module):
-    """A module of ours around the user's. It does not count in names."""
+    """A module of ours that stands in for the user's, with its very parameters and children.
+
+    Holding it as a child would change names, and `torch.export` treats the root's buffers apart.
+    """
+
+    wrapped: nn.Module
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        self.wrapped_ = module
+        shared = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
+        vars(self).update({name: getattr(module, name) for name in shared}, wrapped=module)
         self.training = module.training
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        self.wrapped._apply(fn)
+        return self
 
 
 class Function(nn.Module):
@@ -92,11 +102,6 @@ class Function(nn.Module):
         for constant in self.constants:
             torch.utils.swap_tensors(constant, fn(constant.detach()).clone())
         return super()._apply(fn, recurse)
-
-
-def plain_name(name: str) -> str:
-    """The user's name for a submodule or tensor of a wrapped module."""
-    return ".".join(part for part in name.split(".") if part != "wrapped_")
 
 
 def is_inexact(tensor: torch.Tensor) -> bool:

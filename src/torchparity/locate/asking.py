@@ -49,8 +49,7 @@ class Asker:
         self._rules, self._deadline = replace(rules, ignore=()), deadline
 
     def one(self, trial: Trial, target: Target) -> Answer:
-        outcome = self._attempt(trial, target, thorough=False)
-        return Answer.of(outcome) if outcome else Answer(untestable=True)
+        return next(self._together([trial], target))
 
     def each(
         self,
@@ -73,12 +72,13 @@ class Asker:
             room *= 2
 
     def _together(self, trials: list[Trial], target: Target) -> Iterator[Answer]:
-        if len(trials) == 1:
-            yield self.one(trials[0], target)
-            return
+        """Even one piece runs inside a bundle, as it is a submodule in the model too."""
         outcome = None
         if len({tuple((e.probe, e.grad) for e in trial.examples) for trial in trials}) == 1:
-            outcome = self._attempt(_bundle(trials), target, thorough=True)
+            outcome = self._attempt(_bundle(trials), target, thorough=len(trials) > 1)
+        if len(trials) == 1 and (outcome is None or outcome.error):
+            yield Answer.of(outcome) if outcome else Answer(untestable=True)
+            return
         if outcome is None or outcome.error:  # an error does not say whose it is
             half = len(trials) // 2
             yield from self._together(trials[:half], target)

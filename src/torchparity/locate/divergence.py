@@ -12,7 +12,7 @@ from torchparity.core import nest
 from torchparity.core.judge import Comparison, mismatch
 from torchparity.core.observe import observe, on_cpu
 from torchparity.core.recorder import Step, op_spelling
-from torchparity.core.sites import Site, sites_in
+from torchparity.core.sites import Site, node_site
 from torchparity.core.target import Target
 from torchparity.core.trial import Trial
 from torchparity.locate.tape import Tape
@@ -65,9 +65,8 @@ def _watch(trial: Trial, target: Target) -> list[Sighting]:
 
     def watcher(node: torch.fx.Node, value: Any) -> None:
         if values := [on_cpu(t).clone() for t in nest.tensors(value).values()]:
-            sites = sites_in(node.meta.get("stack_trace") or "")
-            name = str(getattr(node.target, "__name__", node.target)).partition(".")[0]
-            sightings.append(Sighting(op_spelling(name), sites[-1] if sites else None, values))
+            name = str(getattr(node.target, "__name__", node.target))
+            sightings.append(Sighting(op_spelling(name), node_site(node), values))
 
     if (way := target.way.watched(watcher)) is None:
         return []

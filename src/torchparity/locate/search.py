@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from torchparity.core.attempt import Rules
 from torchparity.core.errors import one_line, root_cause
+from torchparity.core.judge import Tolerance
 from torchparity.core.recorder import Step
 from torchparity.core.result import Culprit
 from torchparity.core.sites import Site
@@ -21,6 +22,7 @@ from torchparity.locate.tape import Tape
 T = TypeVar("T")
 _WEAKER = 100
 """A piece whose error is this many times smaller than the whole's is probably not its cause."""
+_MOST_OF, _SMALL_PIECE, _LARGE_MODEL = 0.6, 12, 200
 _CLEAR = 10
 """In units of noise: what one piece among hundreds must reach to overturn an unclear whole."""
 
@@ -31,7 +33,7 @@ class Search:
     def __init__(self, trial: Trial, target: Target, rules: Rules, deadline: Deadline) -> None:
         self._trial, self._target = trial, target
         self._as_recorded = replace(target, lowers=False)
-        self._asker = Asker(rules, deadline)
+        self._asker, self._deadline = Asker(rules, deadline), deadline
         self._failure = Answer()
         self.best: Culprit | None = None
         self.complete = True
@@ -50,27 +52,35 @@ class Search:
 
     def confirm(self) -> None:
         """Check every piece on identical inputs, where no kink can flip, for one that fails."""
-        self._doubt(invocations(self._trial))
+        root = invocations(self._trial)
+        # In a large model the large pieces have flips of their own, so asking them is wasted.
+        most = _SMALL_PIECE if root.size > _LARGE_MODEL else root.size * _MOST_OF
+        opened: set[str] = set()
 
-    def _doubt(self, node: Invocation) -> bool:
-        opened, candidates = _open_up(node)
-        for child, answer in self._modules(candidates):
-            if self._is_fault(answer):
-                self._narrow(child, answer)
-                return True
-            alone = not (answer.unclear or answer.untestable or answer.error)
-            if not alone and self._doubt(child):
-                return True
-        for owner in [*reversed(opened), node]:
-            tape = Tape(owner.trial(self._trial), self._target)
-            own = [i for i, step in enumerate(tape.steps) if not step.module]
-            for index, answer in self._singles(tape, own):
+        def pieces(node: Invocation) -> Iterator[Invocation]:
+            opened.add(node.path)
+            for child in node.children:
+                yield from pieces(child) if child.children and child.size > most else [child]
+
+        level = list(pieces(root))
+        while level:
+            below: list[Invocation] = []
+            for node, answer in self._modules(level):
                 if self._is_fault(answer):
-                    self._blame(owner, tape.steps[index], answer, None)
-                    self._name_stage(tape.slice(index, index + 1), self._as_recorded)
-                    return True
-                self.complete &= not (answer.untestable or answer.error)
-        return False
+                    self._narrow(node, answer)
+                    return
+                if answer.unclear or answer.untestable or answer.error:
+                    below += pieces(node)
+            level = below
+
+        tape = Tape(self._trial, self._target)
+        own = [index for index, step in enumerate(tape.steps) if step.module in opened]
+        for index, answer in self._singles(tape, own):
+            if self._is_fault(answer):
+                self._blame(root, tape.steps[index], answer, None)
+                self._name_stage(tape.slice(index, index + 1), self._as_recorded)
+                return
+            self.complete &= not (answer.untestable or answer.error)
 
     def _is_fault(self, answer: Answer) -> bool:
         # The whole had its NaNs, infinities and shapes right, so a piece's do no harm.
@@ -113,16 +123,28 @@ class Search:
             stop = _least(1, count, lambda stop: self._fails(tape, 0, stop))
             start = stop - _least(1, stop, lambda length: self._fails(tape, stop - length, stop))
             span = tape.steps[start:stop]
-            self._blame(node, _likeliest(span), answer, [step.op for step in span])
+            self._blame(
+                node, self._likeliest(tape, start, stop), answer, [step.op for step in span]
+            )
             self._name_stage(tape.slice(start, stop), self._as_recorded)
             return
         if not answer.error and (parting := divergence(trial, self._target, tape)):
             sighting, how = parting
             self._report(node, sighting.module or "", sighting.op, sighting.site, answer, how)
-        elif own := [step for step in tape.steps if not step.module] or tape.steps:
+        elif step := tape.origin(answer.wrong[0].name if answer.wrong else ""):
             how = "a guess: the module fails, but no replay of its ops does"
-            self._report(node, own[-1].module, own[-1].op, own[-1].site, answer, how)
+            self._report(node, step.module, step.op, step.site, answer, how)
         self._name_stage(trial, self._target)
+
+    def _likeliest(self, tape: Tape, start: int, stop: int) -> Step:
+        """Which op of a span to name. Aliasing is the usual reason that ops fail only together."""
+        span = tape.steps[start:stop]
+        if writes := [step for step in span if step.written]:
+            return writes[-1]
+        # An error too small to see alone, such as a lost epsilon, is large next to its own element.
+        relative = Asker(Rules(Tolerance(rtol=0.5, atol=0.0)), self._deadline)
+        first = relative.one(tape.slice(start, start + 1), self._as_recorded)
+        return span[0] if first.wrong and not first.phase_is_backward else span[-1]
 
     def _modules(self, nodes: list[Invocation]) -> Iterator[tuple[Invocation, Answer]]:
         def trial(node: Invocation) -> Trial:
@@ -211,7 +233,9 @@ class Search:
 def _open_up(node: Invocation) -> tuple[list[Invocation], list[Invocation]]:
     """Children to ask about. One that is most of its parent is replaced by its own, untested."""
     opened, candidates = [], list(node.children)
-    while large := next((c for c in candidates if c.children and c.size > node.size * 0.6), None):
+    while large := next(
+        (c for c in candidates if c.children and c.size > node.size * _MOST_OF), None
+    ):
         place = candidates.index(large)
         candidates[place : place + 1] = large.children
         opened.append(large)
@@ -224,8 +248,3 @@ def _least(low: int, high: int, fails: Callable[[int], bool]) -> int:
         middle = (low + high) // 2
         low, high = (low, middle) if fails(middle) else (middle + 1, high)
     return high
-
-
-def _likeliest(span: list[Step]) -> Step:
-    """A write, since aliasing is the usual reason that ops fail only together; else the last."""
-    return next((step for step in reversed(span) if step.written), span[-1])

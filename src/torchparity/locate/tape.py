@@ -4,7 +4,7 @@ import math
 import types
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -27,8 +27,12 @@ class Take:
     steps: list[Step]
     passed: Collection[int]
     """The keys of the arguments and of all that was computed; other tensors are state."""
-    kept: Collection[int]
-    """The keys of what the module returned or stored."""
+    kept: dict[str, int]
+    """The keys of what the module returned or stored, by observed name."""
+
+    @cached_property
+    def last_use(self) -> dict[int, int]:
+        return {v.key: i for i, step in enumerate(self.steps) for v in step.inputs.values()}
 
 
 class Tape:
@@ -53,13 +57,23 @@ class Tape:
     ) -> None:
         recorder = Recorder(device)
         passed = {id(t) for t in nest.tensors((args, kwargs)).values()}
-        kept: set[int] = set()
+        kept: dict[str, int] = {}
         self._takes.append(Take(example, recorder.steps, passed, kept))
         state = set(map(id, [*module.parameters(), *module.buffers()]))
         with recorder.recording(module):
             output = module(*args, **kwargs)
-        kept.update(map(id, [*nest.tensors(output).values(), *module.buffers()]))
+        kept |= {name: id(tensor) for name, tensor in nest.tensors(output, "output").items()}
+        kept |= {f"buffer.{name}": id(buffer) for name, buffer in module.named_buffers()}
         passed.update({v.key for step in recorder.steps for v in step.outputs.values()} - state)
+
+    def origin(self, name: str) -> Step | None:
+        """The call that made or last wrote this value, or else the module's own last call."""
+        key = self._takes[-1].kept.get(name) if self._takes else None
+        makers = [
+            s for s in self.steps if key in (*s.written, *(v.key for v in s.outputs.values()))
+        ]
+        candidates = makers or [step for step in self.steps if not step.module] or self.steps
+        return candidates[-1] if candidates else None
 
     def slice(self, start: int, stop: int) -> Trial:
         """The calls `start` to `stop`, for each example that made those same calls."""
@@ -96,10 +110,13 @@ class _Script:
                 self._variables[value.key] = f"r{number}{self._part(path)}"
                 unused.add(value.key)
         # Values that stay inside are not returned, or the compiler could not fuse them away.
-        later = {v.key for step in take.steps[stop:] for v in step.inputs.values()}
         made = [v.key for step in take.steps[start:stop] for v in step.outputs.values()]
         changed = [key for step in take.steps[start:stop] for key in step.written]
-        shown = [k for k in made if k in unused or k in later or k in take.kept] + changed
+        shown = [
+            k
+            for k in made
+            if k in unused or take.last_use.get(k, 0) >= stop or k in take.kept.values()
+        ] + changed
         returned = [self._variables[key] for key in dict.fromkeys(shown)]
         lines.append(
             "return " + (returned[0] if len(returned) == 1 else f"[{', '.join(returned)}]")

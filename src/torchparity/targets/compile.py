@@ -9,10 +9,11 @@ import torch
 from torch import nn
 
 from torchparity._torch import dynamo
+from torchparity.core.draws import Neutralised, neutralise_graph
 from torchparity.core.errors import Uncheckable
 from torchparity.core.observe import Runner
 from torchparity.core.target import Watcher, Way
-from torchparity.core.trial import Example
+from torchparity.core.trial import Example, Wrapper
 from torchparity.targets.graphs import Watching, dynamic_dimensions
 
 _STAGES = {"eager": "Dynamo", "aot_eager": "AOTAutograd", "inductor": "Inductor"}
@@ -37,7 +38,7 @@ class Compile(Way):
 
     @contextmanager
     def capture(self, module: nn.Module, examples: Sequence[Example]) -> Iterator[Runner]:
-        backend = _Counting(self._backend())
+        backend = _Counting(self._backend(), _is_neutral(module))
         compiled = torch.compile(module, backend=backend)
         dynamic = dynamic_dimensions(examples)
         notes: list[str] = []
@@ -65,14 +66,22 @@ class Compile(Way):
         return dynamo.backend_named(self.backend)
 
 
+def _is_neutral(module: nn.Module) -> bool:
+    while isinstance(module, Wrapper) and not isinstance(module, Neutralised):
+        module = module.wrapped
+    return isinstance(module, Neutralised)
+
+
 class _Counting:
     """A backend that counts how often the graphs of another one run."""
 
-    def __init__(self, backend: Callable[..., Any]) -> None:
-        self._backend = backend
+    def __init__(self, backend: Callable[..., Any], neutral: bool) -> None:
+        self._backend, self._neutral = backend, neutral
         self.runs = 0
 
     def __call__(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        if self._neutral:
+            neutralise_graph(graph)
         compiled = self._backend(graph, inputs)
 
         def run(*args: Any) -> Any:

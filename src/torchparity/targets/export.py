@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import nn
@@ -11,7 +10,7 @@ from torch import nn
 from torchparity.core.observe import Runner
 from torchparity.core.target import Watcher, Way
 from torchparity.core.trial import Example
-from torchparity.targets.graphs import Flat, FlatCall, Watching, flat_runner
+from torchparity.targets.graphs import Flat, FlatCall, Marked, Watching, flat_runner
 
 
 @dataclass(frozen=True)
@@ -21,17 +20,13 @@ class Export(Way):
 
     @contextmanager
     def capture(self, module: nn.Module, examples: Sequence[Example]) -> Iterator[Runner]:
-        yield flat_runner(module, examples, self._export)
+        yield flat_runner(Marked(module) if self.watcher else module, examples, self._export)
 
     def watched(self, watcher: Watcher) -> Way:
         return Export(watcher)
 
     def _export(self, flat: Flat) -> FlatCall:
         program = torch.export.export(flat, flat.sample(), dynamic_shapes=flat.dynamic_shapes)
-        return program_call(program, self.watcher)
-
-
-def program_call(program: Any, watcher: Watcher | None) -> FlatCall:
-    """The program shares the module's parameters and buffers, so state is read from the module."""
-    graph = program.module()
-    return Watching(graph, watcher).run if watcher else graph
+        graph = program.module()
+        # It shares the module's parameters and buffers, so state is still read from the module.
+        return Watching(graph, self.watcher).run if self.watcher else graph

@@ -8,6 +8,7 @@ from torch import nn
 
 from torchparity.core import nest
 from torchparity.core.observe import Runner
+from torchparity.core.sites import MarkSites
 from torchparity.core.target import Watcher
 from torchparity.core.trial import Example, Wrapper
 
@@ -52,7 +53,7 @@ class Flat(Wrapper):
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         given = dict(zip(self.names, tensors, strict=True))
         example = self.calling.example.swapped(lambda name, _: given[name])
-        outputs = nest.values(self.wrapped_(*example.args, **example.kwargs), "")
+        outputs = nest.values(self.wrapped(*example.args, **example.kwargs), "")
         self.calling.outputs = {name: tensor.dtype for name, tensor in outputs.items()}
         return tuple(outputs.values())
 
@@ -99,6 +100,14 @@ def _kind_of(leaf: Any) -> Any:
     if isinstance(leaf, torch.Tensor):
         return leaf.dtype, leaf.dim()
     return leaf if isinstance(leaf, int | float | complex | str | torch.dtype) else type(leaf)
+
+
+class Marked(Wrapper):
+    """For a capture that is to be watched."""
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        with torch.fx.traceback.preserve_node_meta(), MarkSites():
+            return self.wrapped(*args, **kwargs)
 
 
 class Watching(torch.fx.Interpreter):

@@ -13,8 +13,7 @@ from torch import nn
 from torchparity.core.observe import Runner
 from torchparity.core.target import Watcher, Way
 from torchparity.core.trial import Example
-from torchparity.targets.export import program_call
-from torchparity.targets.graphs import Flat, FlatCall, flat_runner
+from torchparity.targets.graphs import Flat, FlatCall, Marked, Watching, flat_runner
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class Onnx(Way):
 
     @contextmanager
     def capture(self, module: nn.Module, examples: Sequence[Example]) -> Iterator[Runner]:
-        yield flat_runner(module, examples, self._export)
+        yield flat_runner(Marked(module) if self.watcher else module, examples, self._export)
 
     def watched(self, watcher: Watcher) -> Way:
         return Onnx(watcher)
@@ -40,7 +39,7 @@ class Onnx(Way):
         )
         assert program is not None
         if self.watcher:
-            return program_call(program.exported_program, self.watcher)
+            return Watching(program.exported_program.module(), self.watcher).run
         program.initialize_inference_session(_runtime)
 
         def call(*tensors: torch.Tensor) -> list[torch.Tensor]:

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from torchparity.core.attempt import Outcome
+import torch
+
+from torchparity.core.attempt import IGNORED, Outcome
 from torchparity.core.errors import one_line, root_cause
 from torchparity.core.observe import FACETS, facet_of, on_cpu
 from torchparity.core.reference import Reference
@@ -80,19 +82,23 @@ def _vacuous(outcome: Outcome, reference: Reference, target: Target) -> str | No
     """Why agreement means nothing here, if it does not."""
     first, trial = reference.expected[0], reference.trial
     outputs = [name for name in first if facet_of(name) == "outputs"]
-    reasons = [outcome.unchecked[name] for name in outputs if name in outcome.unchecked]
+    reasons = [why for name, why in outcome.unchecked.items() if name in outputs and why != IGNORED]
     if reasons and outcome.checked.isdisjoint(outputs):
         return f"no output could be checked: {reasons[0]}"
 
     before = trial.examples[0].tensors()
     before |= {f"buffer.{n}": t for n, t in trial.module.named_buffers(remove_duplicate=False)}
-    produced = (
-        value.numel() and not (name in before and value.equal(on_cpu(before[name])))
-        for index, seen in enumerate(reference.expected)
-        for name, value in seen.items()
-        if name in outcome.checked and (index == 0 or facet_of(name) != "state")
+
+    def produced(name: str, value: torch.Tensor) -> bool:
+        if name in before:
+            return not value.equal(on_cpu(before[name]))
+        return bool(value.any() if facet_of(name) == "gradients" else value.numel())
+
+    gradients = next(
+        (s for s, e in zip(reference.expected, trial.examples, strict=True) if e.grad), {}
     )
-    if not any(produced):
+    values = (gradients | first).items()
+    if not any(produced(name, value) for name, value in values if name in outcome.checked):
         return "there are no values to compare"
 
     floats = any(first[name].is_floating_point() for name in outputs)
