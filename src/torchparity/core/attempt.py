@@ -8,7 +8,7 @@ import torch
 
 from torchparity.core.errors import Uncheckable
 from torchparity.core.judge import Tolerance
-from torchparity.core.observe import BackwardFailed, Observation, facet_of, observe
+from torchparity.core.observe import BackwardFailed, Observation, Peek, facet_of, observe
 from torchparity.core.reference import Reference
 from torchparity.core.result import Difference
 from torchparity.core.target import Target
@@ -42,6 +42,7 @@ class Outcome:
     checked: set[str] = field(default_factory=set)
     unchecked: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    peek: Peek | None = None
     identical: bool = True
     """Whether every value had eager's dtype and bits."""
 
@@ -105,7 +106,7 @@ def _observations(
     """Only the target runs in here, so that an error of ours is never blamed on it."""
     try:
         with target.start(reference.trial, reference.random) as runner:
-            outcome.notes = runner.notes
+            outcome.notes, outcome.peek = runner.notes, runner.peek
             for index in calls:
                 before_call(index)
                 yield index, observe(runner, reference.trial, index, reference.written)

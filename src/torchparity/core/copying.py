@@ -28,6 +28,12 @@ def clone(value: T, convert: Convert | None = None) -> T:
     return Copier(convert).copy(value)
 
 
+def parameter_like(parameter: nn.Parameter, data: torch.Tensor) -> nn.Parameter:
+    twin = nn.Parameter(data, parameter.requires_grad)
+    vars(twin).update(vars(parameter))
+    return twin
+
+
 def captured(function: Any) -> dict[str, nn.Module | torch.Tensor]:
     """The modules and tensors that a callable reaches without being passed them, by name."""
     found: dict[str, nn.Module | torch.Tensor] = {}
@@ -172,12 +178,9 @@ class Copier:
         if nn.parameter.is_lazy(tensor):
             return type(tensor)(tensor.requires_grad, dtype=tensor.dtype)  # type: ignore[call-overload]
         data = self._data(tensor.detach())
-        wants_grad = tensor.requires_grad and (data.is_floating_point() or data.is_complex())
-        if not isinstance(tensor, nn.Parameter):
-            return data.requires_grad_(wants_grad)
-        twin = nn.Parameter(data, wants_grad)
-        twin.__dict__.update(tensor.__dict__)
-        return twin
+        if isinstance(tensor, nn.Parameter):
+            return parameter_like(tensor, data)
+        return data.requires_grad_(tensor.requires_grad)
 
     def _data(self, tensor: torch.Tensor) -> torch.Tensor:
         if not _is_plain(tensor):

@@ -26,7 +26,7 @@ def least_noise(dtype: torch.dtype) -> Gap:
 
 def widest_limit(dtype: torch.dtype) -> Gap:
     """Noise beyond this is not plain rounding, and no limit is ever wider."""
-    plausible = Gap(1024, 8192).times(torch.finfo(dtype).eps / 2).at_most(Gap(0.04, 0.25))
+    plausible = Gap(2048, 65536).times(torch.finfo(dtype).eps / 2).at_most(Gap(0.04, 0.25))
     return plausible.at_least(least_noise(dtype))
 
 

@@ -10,12 +10,16 @@ import torch
 from torch import nn
 
 from torchparity._torch.autograd import leaves_behind
+from torchparity._torch.dispatch import unobserved
 from torchparity.core import copying, nest, world
 from torchparity.core.trial import Example, Trial
 
 Observation = dict[str, torch.Tensor]
 """Values by name: `output.logits`, `grad.fc.weight`, `grad.input.0`, `buffer.bn.running_mean`,
 `input.0` (after the call), and `param.weight` for a parameter that `forward` changes."""
+
+Peek = Callable[[Example], dict[str, list[torch.Tensor]]]
+"""The values that the target computes for an example, by the path of the submodule."""
 
 FACETS = ("outputs", "gradients", "state")
 
@@ -37,6 +41,8 @@ class Runner:
     """Entered for each call and its backward pass."""
     notes: list[str] = field(default_factory=list)
     """What the user should know about how it ran."""
+    peek: Peek | None = None
+    """Optional, to shorten a search. It is called at most once, after the last call."""
 
 
 class BackwardFailed(Exception):
@@ -90,7 +96,8 @@ class _Adopt(torch.autograd.Function):
 
 def _gradients(outputs: Observation, leaves: Observation, seed: int) -> Observation:
     roots = {name: output for name, output in outputs.items() if output.requires_grad}
-    upstream = [_upstream(name, output, seed) for name, output in roots.items()]
+    with unobserved():  # or a variant of eager would widen or redraw them
+        upstream = [_upstream(name, output, seed) for name, output in roots.items()]
     with _empty_grads([*leaves.values(), *leaves_behind(roots.values())]):
         try:
             # Not `autograd.grad`, which reentrant checkpointing refuses.

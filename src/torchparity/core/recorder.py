@@ -79,12 +79,14 @@ class Snapshots:
 
 @contextmanager
 def tracking_modules(
-    root: nn.Module, enter: Callable[[str, tuple[Any, ...], dict[str, Any]], None], leave: Any
+    root: nn.Module,
+    enter: Callable[[str, tuple[Any, ...], dict[str, Any]], None],
+    leave: Callable[[Any], object],
 ) -> Iterator[None]:
-    """Call `enter(path, args, kwargs)` and `leave()` around each submodule's call."""
+    """Call `enter(path, args, kwargs)` and `leave(output)` around each submodule's call."""
 
-    def after(*_: Any) -> None:
-        leave()
+    def after(_: Any, args: Any, output: Any) -> None:
+        leave(output)
 
     with ExitStack() as hooks:
         for path, module in root.named_modules():
@@ -117,7 +119,9 @@ class Recorder(TorchFunctionMode):
         def enter(path: str, *_: Any) -> None:
             self._modules.append(path)
 
-        leave = self._modules.pop
+        def leave(_: Any) -> None:
+            self._modules.pop()
+
         with tracking_modules(root, enter, leave), intercepting_functions(self._function), self:
             yield
 

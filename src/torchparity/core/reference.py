@@ -20,9 +20,11 @@ from torchparity.core.trial import HALVES, Trial
 Context = Callable[[], AbstractContextManager[Any]]
 
 
-def fresh(trial: Trial, convert: copying.Convert | None = None) -> nn.Module:
-    """A copy of the trial's module for one run."""
-    module = copying.clone(trial.module, convert)
+def fresh(trial: Trial, convert: copying.Convert | None = None, lend: bool = False) -> nn.Module:
+    """A copy of the trial's module for one run. `lend` shares the parameters' memory."""
+    lent = trial.module.parameters() if lend else ()
+    known = {id(p): copying.parameter_like(p, p.detach()) for p in lent}
+    module = copying.Copier(convert, known).copy(trial.module)
     return Neutralised(module) if trial.neutral else module
 
 
@@ -42,6 +44,7 @@ class Reference:
         self._wide = wide and bool(trial.narrow or trial.dtypes & set(HALVES))
         self._runs: dict[Hashable, tuple[Runner | None, list[Observation]]] = {}
         self._alone: dict[int, bool] = {}
+        self._read_only = False
         self.random = False
         """Whether the model draws from torch's generator."""
         self.written: set[str] = set()
@@ -59,6 +62,7 @@ class Reference:
                     self.written.add(name)
                     seen[f"param.{name}"] = parameter.detach().clone()
             self.expected.append(seen)
+        self._read_only = not self.written
 
     @cached_property
     def widened(self) -> "Reference":
@@ -131,7 +135,7 @@ class Reference:
         if least := least or (torch.float32 if self._wide else None):
             contexts.append(partial(widening, least))
             widen = partial(widened, least=least)
-        module = fresh(self.trial, widen)
+        module = fresh(self.trial, widen, lend=self._read_only and widen is None)
         convert = (lambda t: place(widen(t))) if place and widen else place or widen
         return Runner(module, module, convert, partial(stacked, contexts))
 
@@ -139,7 +143,9 @@ class Reference:
         modes = partial(ShuffleTies, jitter.seed), partial(Shake, jitter)
         runner = self._runner(None, jitter, *modes)
         for parameter in runner.module.parameters():
-            parameter.data = jitter(parameter.data)
+            # Results are shaken anyway. This is for a first layer whose input is whole numbers.
+            if parameter.numel() <= 1 << 16:
+                parameter.data = jitter(parameter.data)
         return runner
 
     def _lowered(self, precision: torch.dtype, jitter: Jitter) -> Runner:

@@ -61,5 +61,9 @@ class MarkSites(TorchFunctionMode):
 def node_site(node: torch.fx.Node) -> Site | None:
     if "site" in node.meta.get("custom", {}):
         return node.meta["custom"]["site"]
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    return next((Site(file, int(line)) for file, line in reversed(frames) if is_users(file)), None)
+    return next(reversed(sites_in(node.meta.get("stack_trace") or "")), None)
+
+
+def sites_in(trace: str) -> list[Site]:
+    """The user's frames in a printed stack trace, in its order."""
+    return [Site(file, int(line)) for file, line in _FRAME.findall(trace) if is_users(file)]

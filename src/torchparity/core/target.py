@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from torchparity.core.draws import Redraw
-from torchparity.core.observe import Runner
+from torchparity.core.observe import Peek, Runner
 from torchparity.core.reference import Context, fresh, stacked
 from torchparity.core.trial import Example, Trial, Wrapper
 
@@ -77,7 +77,11 @@ class Target:
             contexts: list[Context] = [runner.around]
             if random and self.precision:
                 contexts.append(partial(Redraw, torch.promote_types(trial.dtype, torch.float32)))
-            yield replace(runner, place=self._place, around=partial(stacked, contexts))
+            peek = runner.peek and partial(self._peek, runner.peek)
+            yield replace(runner, place=self._place, around=partial(stacked, contexts), peek=peek)
+
+    def _peek(self, peek: Peek, example: Example) -> dict[str, list[torch.Tensor]]:
+        return peek(example.copied(self._place))
 
     @property
     def _cast(self) -> torch.dtype | None:

@@ -3,6 +3,7 @@
 Those come from Python: a branch that only a tracer takes, or a value baked in at capture.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from torchparity.core.recorder import Step, op_spelling
 from torchparity.core.sites import Site, node_site
 from torchparity.core.target import Target
 from torchparity.core.trial import Trial
+from torchparity.locate.modules import Invocation
 from torchparity.locate.tape import Tape
 
 
@@ -54,6 +56,25 @@ def divergence(trial: Trial, target: Target, tape: Tape) -> tuple[Sighting, str]
     if dropped := next((s for s in ours if s.site not in by_line), None):
         return dropped, "this line runs in eager and not on the target"
     return None
+
+
+def drifting(
+    root: Invocation, theirs: dict[str, list[torch.Tensor]], ratio: float
+) -> Iterator[Invocation]:
+    """The submodules whose output is `ratio` noises off, where the one before it was not.
+
+    There can be several: fusion leaves some healthy modules without their output.
+    """
+    was_off = False
+    for node in root.finished():
+        for expected in filter(torch.Tensor.is_floating_point, node.outputs[:1]):
+            alike = [t for t in theirs.get(node.path, []) if not mismatch("", t, expected, True)]
+            differences = (Comparison("", t, on_cpu(expected)).difference() for t in alike[::-1])
+            if alike:
+                is_off = all(d and (d.ratio or ratio) >= ratio for d in differences)
+                if is_off and not was_off:
+                    yield node
+                was_off = is_off
 
 
 def _sighting(step: Step) -> Sighting:

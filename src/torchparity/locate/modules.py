@@ -1,10 +1,12 @@
 """The submodule calls of a trial, each of which can be a trial of its own."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import torch
 from torch import nn
 
 from torchparity.core import copying, nest
@@ -25,11 +27,19 @@ class Invocation:
     """The user's line that called it."""
     examples: list[Example] = field(default_factory=list)
     children: list["Invocation"] = field(default_factory=list)
+    outputs: list[torch.Tensor] = field(default_factory=list)
+    """What it returned in the last example."""
 
     @property
     def size(self) -> int:
         """A guess at its number of torch calls."""
         return sum(child.size for child in self.children) + 2
+
+    def finished(self) -> Iterator["Invocation"]:
+        """The calls below this one, in the order in which they return."""
+        for child in self.children:
+            yield from child.finished()
+            yield child
 
     def trial(self, whole: Trial) -> Trial:
         return replace(whole, module=self.module, examples=tuple(self.examples))
@@ -55,7 +65,10 @@ def invocations(trial: Trial) -> Invocation:
             stack[-1].children.append(node)
             stack.append(node)
 
-        with tracking_modules(module, enter, stack.pop):
+        def leave(output: Any) -> None:
+            stack.pop().outputs = [snapshots.of(t) for t in nest.tensors(output).values()]
+
+        with tracking_modules(module, enter, leave):
             module(*args, **kwargs)
 
     for index, example in enumerate(trial.examples):

@@ -1,6 +1,7 @@
 """The search for the first wrong op: by submodule, then by the torch calls inside one."""
 
 import math
+import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
@@ -8,14 +9,15 @@ from typing import TypeVar
 from torchparity.core.attempt import Rules
 from torchparity.core.errors import one_line, root_cause
 from torchparity.core.judge import Tolerance
+from torchparity.core.observe import Peek
 from torchparity.core.recorder import Step
 from torchparity.core.result import Culprit
-from torchparity.core.sites import Site
+from torchparity.core.sites import Site, sites_in
 from torchparity.core.target import Target
 from torchparity.core.trial import Trial
 from torchparity.core.world import Deadline
 from torchparity.locate.asking import Answer, Asker
-from torchparity.locate.divergence import divergence
+from torchparity.locate.divergence import divergence, drifting
 from torchparity.locate.modules import Invocation, invocations
 from torchparity.locate.tape import Tape
 
@@ -39,7 +41,7 @@ class Search:
         self.complete = True
         """False if some piece could not be checked alone."""
 
-    def locate(self, failure: Answer) -> None:
+    def locate(self, failure: Answer, peek: Peek | None) -> None:
         """Find the cause of a failure of the whole trial."""
         self._failure = failure
         root = invocations(self._trial)
@@ -48,7 +50,22 @@ class Search:
             if raised := [step for step in steps if step.error]:
                 self._blame(root, raised[-1], failure, None)
                 return
-        self._narrow(root, failure)
+        self._narrow(*(peek and self._shortcut(root, peek)) or (root, failure))
+
+    def _shortcut(self, root: Invocation, peek: Peek) -> tuple[Invocation, Answer] | None:
+        """The target's own intermediate values suggest a submodule, which must still fail alone."""
+        if not self._failure.wrong:
+            return None
+        try:
+            theirs = peek(self._trial.examples[-1])
+        except Exception:
+            return None
+        suspects = list(drifting(root, theirs, max(self._clear_ratio(), 2 * _CLEAR)))
+        # A fault spoils all that follows it, so it is among the last to begin a drift.
+        for suspect, answer in self._modules(suspects[-3:]):
+            if self._likeness(answer) >= 1:
+                return suspect, answer
+        return None
 
     def confirm(self) -> None:
         """Check every piece on identical inputs, where no kink can flip, for one that fails."""
@@ -113,7 +130,11 @@ class Search:
         tape = Tape(trial, self._target)
         count = len(tape.steps)
         order = list(range(count))[:: -1 if self._failure.phase_is_backward else 1]
-        if found := self._first(self._singles(tape, order)):
+        if count == 1 and type(node.module).__module__.startswith("torch.nn."):
+            found: tuple[int, Answer] | None = 0, answer  # the module is this one call
+        else:
+            found = self._first(self._singles(tape, order))
+        if found:
             index, answer = found
             self._blame(node, tape.steps[index], answer, None)
             self._name_stage(tape.slice(index, index + 1), self._as_recorded)
@@ -131,6 +152,8 @@ class Search:
         if not answer.error and (parting := divergence(trial, self._target, tape)):
             sighting, how = parting
             self._report(node, sighting.module or "", sighting.op, sighting.site, answer, how)
+        elif answer.error and (step := _named_in(answer.error, tape.steps)):
+            self._blame(node, step, answer, None)
         elif step := tape.origin(answer.wrong[0].name if answer.wrong else ""):
             how = "a guess: the module fails, but no replay of its ops does"
             self._report(node, step.module, step.op, step.site, answer, how)
@@ -171,9 +194,10 @@ class Search:
             return 0.0
         if answer.phase_is_backward and not whole.phase_is_backward:
             return 0.0
-        least = min(d.ratio or math.inf for d in whole.wrong)
-        most = max(d.ratio or math.inf for d in answer.wrong)
-        return min(1.0, most * _WEAKER / min(least, _WEAKER**2))
+        return min(1.0, max(d.ratio or math.inf for d in answer.wrong) / self._clear_ratio())
+
+    def _clear_ratio(self) -> float:
+        return min(*(d.ratio or math.inf for d in self._failure.wrong), _WEAKER**2) / _WEAKER
 
     def _first(self, answers: Iterable[tuple[T, Answer]]) -> tuple[T, Answer] | None:
         """The first piece that clearly fails as the whole does, or else the nearest to it."""
@@ -240,6 +264,12 @@ def _open_up(node: Invocation) -> tuple[list[Invocation], list[Invocation]]:
         candidates[place : place + 1] = large.children
         opened.append(large)
     return opened, candidates
+
+
+def _named_in(error: BaseException, steps: list[Step]) -> Step | None:
+    """The call at the innermost line of the model that an error's traces and messages mention."""
+    sites = reversed(sites_in("".join(traceback.format_exception(root_cause(error)))))
+    return next((step for site in sites for step in steps if step.site == site), None)
 
 
 def _least(low: int, high: int, fails: Callable[[int], bool]) -> int:

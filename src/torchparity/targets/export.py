@@ -20,7 +20,9 @@ class Export(Way):
 
     @contextmanager
     def capture(self, module: nn.Module, examples: Sequence[Example]) -> Iterator[Runner]:
-        yield flat_runner(Marked(module) if self.watcher else module, examples, self._export)
+        yield flat_runner(
+            Marked(module) if self.watcher else module, examples, self._export, grad=True
+        )
 
     def watched(self, watcher: Watcher) -> Way:
         return Export(watcher)

@@ -67,9 +67,12 @@ class _Calling:
 
 
 def flat_runner(
-    module: nn.Module, examples: Sequence[Example], capture: Callable[[Flat], FlatCall]
+    module: nn.Module, examples: Sequence[Example], capture: Callable[[Flat], FlatCall], grad: bool
 ) -> Runner:
-    """Captures one graph for each kind of call: only tensors can vary within a graph."""
+    """Captures one graph for each kind of call: only tensors can vary within a graph.
+
+    `grad` is the mode to capture in.
+    """
     graphs: dict[str, tuple[Flat, FlatCall]] = {}
     notes: list[str] = []
 
@@ -80,7 +83,6 @@ def flat_runner(
             if len(graphs) == 1:
                 notes.append("examples that differ in more than sizes were captured separately")
             flat = Flat(module, [e for e in examples if _kind(e) == kind])
-            grad = any(e.grad for e in examples)
             with torch.set_grad_enabled(grad), torch.random.fork_rng(devices=[]):
                 graphs[kind] = flat, capture(flat)
         flat, graph = graphs[kind]

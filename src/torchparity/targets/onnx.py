@@ -1,8 +1,10 @@
 """`torch.onnx.export`, run by ONNX Runtime."""
 
+import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -23,12 +25,15 @@ class Onnx(Way):
 
     @contextmanager
     def capture(self, module: nn.Module, examples: Sequence[Example]) -> Iterator[Runner]:
-        yield flat_runner(Marked(module) if self.watcher else module, examples, self._export)
+        programs: list[tuple[Any, Flat]] = []
+        module = Marked(module) if self.watcher else module
+        runner = flat_runner(module, examples, partial(self._export, programs), grad=False)
+        yield replace(runner, peek=lambda example: _by_module(*programs[-1], example))
 
     def watched(self, watcher: Watcher) -> Way:
         return Onnx(watcher)
 
-    def _export(self, flat: Flat) -> FlatCall:
+    def _export(self, programs: list[tuple[Any, Flat]], flat: Flat) -> FlatCall:
         program = torch.onnx.export(
             flat,
             flat.sample(),
@@ -41,6 +46,7 @@ class Onnx(Way):
         if self.watcher:
             return Watching(program.exported_program.module(), self.watcher).run
         program.initialize_inference_session(_runtime)
+        programs.append((program, flat))
 
         def call(*tensors: torch.Tensor) -> list[torch.Tensor]:
             outputs = program(*tensors)
@@ -52,9 +58,30 @@ class Onnx(Way):
         return call
 
 
-def _runtime(model: Any) -> onnxruntime.InferenceSession:
+def _by_module(program: Any, flat: Flat, example: Example) -> dict[str, list[torch.Tensor]]:
+    """What each submodule computes, from one run with every node's value as an output."""
+    graph, scopes = program.model.graph, []
+    graph.outputs.clear()
+    for node in graph:
+        names = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
+        for value in node.outputs:
+            if value.name and value.shape is not None:
+                graph.outputs.append(value)
+                scopes.append(names)
+    program.initialize_inference_session(partial(_runtime, optimise=False))
+    found: dict[str, list[torch.Tensor]] = {}
+    for names, value in zip(scopes, program(*map(example.tensors().get, flat.names)), strict=True):
+        for name in names:
+            found.setdefault(name, []).append(value)
+    return found
+
+
+def _runtime(model: Any, optimise: bool = True) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # errors are raised as well as logged
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.disable_prepacking", "1")
     options.intra_op_num_threads = torch.get_num_threads()
     # Idle threads would otherwise keep the cores that eager needs next.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")

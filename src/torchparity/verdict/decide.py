@@ -82,7 +82,7 @@ class _Decision:
     def _located(self, result: Result, outcome: Outcome) -> Result:
         self._progress("locating", result)
         search = self._search([len(outcome.findings) - (0 if outcome.error else 1)])
-        trouble = self._within_budget(lambda: search.locate(Answer.of(outcome)))
+        trouble = self._within_budget(lambda: search.locate(Answer.of(outcome), outcome.peek))
         notes = result.notes + ([f"the search for the culprit {trouble}"] if trouble else [])
         return replace(result, culprit=search.best, notes=notes)
 
