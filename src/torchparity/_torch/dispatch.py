@@ -24,7 +24,7 @@ class AtenMode(TorchDispatchMode):
 
 def unobserved() -> AbstractContextManager[Any]:
     """No dispatch mode sees the ops in this block."""
-    return torch._C._DisableTorchDispatch()  # type: ignore[attr-defined]
+    return torch._C._DisableTorchDispatch()
 
 
 def op_name(op: Any) -> str:

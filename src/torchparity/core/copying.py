@@ -176,7 +176,8 @@ class Copier:
 
     def tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         if nn.parameter.is_lazy(tensor):
-            return type(tensor)(tensor.requires_grad, dtype=tensor.dtype)  # type: ignore[call-overload]
+            lazy: Any = type(tensor)
+            return lazy(tensor.requires_grad, dtype=tensor.dtype)
         data = self._data(tensor.detach())
         if isinstance(tensor, nn.Parameter):
             return parameter_like(tensor, data)

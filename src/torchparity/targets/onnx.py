@@ -42,7 +42,7 @@ class Onnx(Way):
             verbose=False,
             optimize=self.watcher is None,
         )
-        assert program is not None
+        assert program is not None and program.exported_program is not None
         if self.watcher:
             return Watching(program.exported_program.module(), self.watcher).run
         program.initialize_inference_session(_runtime)
