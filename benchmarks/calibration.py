@@ -58,7 +58,8 @@ def healthy(seed):
             for on in ("reordered", "fp16", "bf16", "amp-fp16", "amp-bf16"):
                 for offset in range(3):
                     yield Case(model, on, train, seed + offset)
-            yield Case(model, "compile", train, seed)
+            if model not in (zoo.lstm, zoo.gru):  # Dynamo leaves these to eager
+                yield Case(model, "compile", train, seed)
         yield from (Case(model, "onnx", False, seed + offset) for offset in range(2))
     yield from (Case(zoo.vgg, "reordered", False, seed + offset) for offset in range(3, 30))
 

@@ -15,6 +15,8 @@ from torchparity.core.trial import coarsest, dtype_name, is_inexact
 
 MARGIN = Gap(4, 8)
 """The limit, in units of noise."""
+_GRADIENT_SLACK = 4
+"""Gradients are long sums, and a running total errs the same way for a whole channel."""
 
 
 def least_noise(dtype: torch.dtype) -> Gap:
@@ -94,7 +96,9 @@ class Comparison:
         self.ruler = Ruler(self._expected)
         self.gap = self.ruler.gap(self._actual)
         self.noise = least_noise(self.dtype)
-        self.limit = self.noise.times(MARGIN)
+        slack = name.startswith("grad.") and self.dtype.itemsize >= 4
+        self._margin = MARGIN.times(_GRADIENT_SLACK if slack else 1)
+        self.limit = self.noise.times(self._margin)
 
     @property
     def undecided(self) -> int:
@@ -133,7 +137,7 @@ class Comparison:
         if self.ruler is not None and noise.within(widest):
             self.measured = True
             self.noise = self.noise.at_least(noise)
-            self.limit = self.limit.at_least(noise.times(MARGIN).at_most(widest))
+            self.limit = self.limit.at_least(noise.times(self._margin).at_most(widest))
 
     def allow_ties(self, sample: torch.Tensor) -> None:
         """Accept the integers and NaN places that another honest run also decides otherwise."""

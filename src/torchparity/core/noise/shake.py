@@ -24,24 +24,45 @@ _ROUNDS = re.compile(
 _MOST_DRIFT = 128
 
 
-def _running_total(source: torch.Tensor, part: torch.Tensor, result: Any) -> float:
-    return math.sqrt(source.numel() / part.numel()) / 2
+def _in_lanes(args: Any, part: torch.Tensor, result: Any) -> float:
+    """A total kept in vector lanes, whose roundings are as good as random."""
+    return math.sqrt(args[0].numel() / part.numel()) / 2
 
 
-Drift = Callable[[torch.Tensor, torch.Tensor, Any], float]
+def _one_by_one(args: Any, part: torch.Tensor, result: Any) -> float:
+    """A total down an outer axis. Equal terms, as a pooled gradient has, all round one way."""
+    return max(args[0].numel() / part.numel() / 8, _in_lanes(args, part, result))
+
+
+def _sum(args: Any, part: torch.Tensor, result: Any) -> float:
+    axes = args[1] if len(args) > 1 and isinstance(args[1], list) else None
+    outer = axes and not {-1, args[0].dim() - 1} & set(axes)
+    return (_one_by_one if outer else _in_lanes)(args, part, result)
+
+
+def _batch_norm_backward(args: Any, part: torch.Tensor, result: Any) -> float:
+    if part.dim() == 1:
+        return _one_by_one(args, part, result)
+    training = next(arg for arg in args if isinstance(arg, bool))
+    return training * part.numel() / part.shape[1] / 32  # it subtracts those totals
+
+
+Drift = Callable[[Any, torch.Tensor, Any], float]
 _DRIFTS: dict[str, Drift] = {
     # Torch sums pairwise, and another correct kernel may keep a running total.
-    r"sum|mean|var|std|linalg_vector_norm|.*avg_pool.d|.*_loss(_forward)?": _running_total,
-    r".*(batch|layer|group)_norm_backward": _running_total,
-    r"convolution_backward": lambda s, part, r: _running_total(s, part, r) * (part.dim() == 1),
-    # The statistics are summed in vector lanes, and the squares of zeros all round one way.
-    r".*(batch|layer|group)_norm.*": lambda source, _, result: (
-        source.numel() / result[1].numel() / 512 if result[1].numel() else 1
+    r"sum|mean": _sum,
+    r"var|std|linalg_vector_norm|.*avg_pool.d|.*_loss(_forward)?": _in_lanes,
+    r".*batch_norm_backward": _batch_norm_backward,
+    r".*(layer|group)_norm_backward": _one_by_one,
+    r"convolution_backward": lambda a, part, r: _one_by_one(a, part, r) * (part.dim() == 1),
+    # The squares of zeros all round one way, in each of many lanes.
+    r".*(batch|layer|group)_norm.*": lambda args, _, result: (
+        args[0].numel() / result[1].numel() / 512 if result[1].numel() else 1
     ),
     # The coordinates are rounded, and they are as large as the image.
-    r"upsample_.*": lambda source, part, _: max(*source.shape[2:], *part.shape[2:]) / 8,
+    r"upsample_.*": lambda args, part, _: max(*args[0].shape[2:], *part.shape[2:]) / 8,
 }
-"""How many times more than once an op may round, from its first argument and its results."""
+"""How many times more than once an op may round, from its arguments and its results."""
 _TIES_UNSPECIFIED = ("topk", "sort", "kthvalue", "median", "nanmedian", "mode")
 
 
@@ -58,16 +79,16 @@ class Shake(AtenMode):
         if not _rounds(name) or "out" in kwargs:
             return result
         if isinstance(result, tuple):
-            return tuple(self._moved(part, name, args[0], result) for part in result)
-        moved = self._moved(result, name, args[0], result)
+            return tuple(self._moved(part, name, args, result) for part in result)
+        moved = self._moved(result, name, args, result)
         return result.copy_(moved) if writes_first_argument(op) else moved
 
-    def _moved(self, part: Any, name: str, source: Any, result: Any) -> Any:
+    def _moved(self, part: Any, name: str, args: Any, result: Any) -> Any:
         if not isinstance(part, torch.Tensor) or not part.numel() or part.is_nested:
             return part
         drift = 1.0
         if part.itemsize >= 4 and (rule := _drift_rule(name)):  # half types compute in float32
-            drift = min(max(rule(source, part, result), 1), _MOST_DRIFT)
+            drift = min(max(rule(args, part, result), 1), _MOST_DRIFT)
         return Jitter(self._jitter.seed, self._jitter.amplitude * drift)(part)
 
 
