@@ -122,7 +122,8 @@ def test_targets_lists_what_runs_here():
 
 def test_the_command_line_imports_no_torch():
     script = (
-        "import sys, torchparity.cli.app, torchparity.cli.supervise, torchparity.report.terminal;"
+        "import sys, torchparity.cli.app, torchparity.verdict.supervise;"
+        "import torchparity.report.terminal;"
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

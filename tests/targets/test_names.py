@@ -12,7 +12,7 @@ from torchparity.targets import names, words
 def test_words_go_in_any_order_and_case(order, case):
     target = names.parse(case("+".join(order)))
     assert type(target.way).__name__ == "Export"
-    assert (target.precision.dtype, target.precision.autocast) == (torch.bfloat16, True)
+    assert (target.precision.dtype, target.precision.how) == (torch.bfloat16, "autocast")
 
 
 @given(st.text("abcdefgnopux16+=:-_ ,", max_size=16))

@@ -13,6 +13,17 @@ def version(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def next_node() -> int:
+    """The number that the next node of the backward graph will get."""
+    return torch.autograd._get_sequence_nr()
+
+
+def running_node() -> int | None:
+    """The number of the node that the backward pass is in."""
+    node = torch._C._current_autograd_node()
+    return None if node is None else node._sequence_nr()
+
+
 def leaves_behind(outputs: Iterable[torch.Tensor]) -> list[torch.Tensor]:
     """The tensors whose `.grad` a backward pass from `outputs` would write."""
     found = [output for output in outputs if output.grad_fn is None]

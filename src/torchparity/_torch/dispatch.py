@@ -41,3 +41,17 @@ def named_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> d
 def writes_first_argument(op: Any) -> bool:
     arguments = op._schema.arguments
     return bool(arguments and arguments[0].alias_info and arguments[0].alias_info.is_write)
+
+
+def aten(name: str) -> Any:
+    """The overload with a name such as `add.Tensor` or `mm`."""
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def written_arguments(op: Any) -> list[str]:
+    return [a.name for a in op._schema.arguments if a.alias_info and a.alias_info.is_write]
+
+
+def argument_names(op: Any) -> list[str]:
+    return [argument.name for argument in op._schema.arguments]

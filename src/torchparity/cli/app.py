@@ -61,31 +61,40 @@ def check(
     from rich.console import Console
     from rich.text import Text
 
-    from torchparity.cli.supervise import supervised_check
+    from torchparity.core.result import Report
     from torchparity.report import files, terminal
     from torchparity.report.json import render
     from torchparity.targets.words import split
+    from torchparity.verdict.request import Request
+    from torchparity.verdict.supervise import Supervisor
 
     if json:
         files.require_writable(json)
-    options = {
-        "init": _parse_json(init),
-        "weights": weights,
-        "shape": shape or (),
-        "inputs": inputs or (),
-        "train": train or None,
-        "eval": eval,
-        "no_grad": no_grad,
-        "rtol": rtol,
-        "atol": atol,
-        "ignore": ignore or (),
-        "seed": seed,
-        "timeout": timeout,
-        "search_time": search_time,
-        "verbose": verbose,
-    }
+    request = Request(
+        model=model,
+        args=None,
+        kwargs=None,
+        inputs=inputs or (),
+        shape=shape or (),
+        init=_parse_json(init),
+        weights=weights,
+        train=train or None,
+        eval=eval,
+        no_grad=no_grad,
+        rtol=rtol,
+        atol=atol,
+        ignore=tuple(ignore or ()),
+        seed=seed,
+        timeout=timeout,
+        search_time=search_time,
+        verbose=verbose,
+    )
     with Console(stderr=True, quiet=verbose).status("starting") as status:
-        report = supervised_check(model, split(on), options, lambda text: status.update(Text(text)))
+
+        def show(target: str, stage: str, _: object) -> None:
+            status.update(Text(f"{target}: {stage}" if target else stage))
+
+        report = Report(Supervisor(request, show).run(split(on)))
     terminal.show(report, Console())
     if json:
         files.write(json, render(report))

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
 from torchparity._torch.dispatch import AtenMode, op_name, writes_first_argument
-from torchparity.core.trial import Wrapper
+from torchparity.core.trial import Wrapper, is_inexact
 
 _FACTORIES = ("rand", "randn", "normal")
 _DRAWS = {
@@ -20,7 +20,7 @@ _DRAWS = {
 
 
 class Redraw(AtenMode):
-    """Makes every draw as eager does, in `dtype`: one seed gives other numbers in another type."""
+    """Makes every draw as eager does, on the CPU in `dtype`. Elsewhere a seed means other draws."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
@@ -28,6 +28,12 @@ class Redraw(AtenMode):
 
     def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = op_name(op)
+        if name == "native_dropout" and args[2] is not False:  # what devices call for dropout
+            keep = torch.empty_like(args[0], dtype=self._dtype, device="cpu").bernoulli_(
+                1 - args[1]
+            )
+            mask = keep.bool().to(args[0].device)
+            return args[0] * mask * (1 / (1 - args[1]) if args[1] < 1 else 0), mask
         if name not in _DRAWS or "out" in kwargs:
             return op(*args, **kwargs)
         first = next((arg for arg in args if isinstance(arg, torch.Tensor)), None)
@@ -42,11 +48,14 @@ class Redraw(AtenMode):
             drawn = drawn.clamp(max=1 - torch.finfo(wanted).eps / 2)  # must not round up to 1
         if writes_first_argument(op):
             return args[0].copy_(drawn)
-        return drawn.to(wanted) if drawn.is_floating_point() or drawn.is_complex() else drawn
+        device = kwargs.get("device") or (drawn if first is None else first).device
+        return drawn.to(device, wanted if is_inexact(drawn) else None)
 
     def _as_in_eager(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            return value.to(self._as_in_eager(value.dtype))
+            return value.to("cpu", self._as_in_eager(value.dtype))
+        if isinstance(value, torch.device):
+            return torch.device("cpu")
         if isinstance(value, torch.dtype) and value.is_floating_point:
             return self._dtype
         if isinstance(value, torch.dtype) and value.is_complex:

@@ -1,23 +1,39 @@
 """Running work in another process, where a crash or a hang costs only that work.
 
-The process is a fresh interpreter that does not import the caller's main script. Work travels by
-cloudpickle, which carries lambdas and classes defined in a notebook.
+The process is a fresh interpreter that does not import the caller's main script, and no helper
+process outlives it. Work travels by cloudpickle, which carries lambdas and notebook classes.
 """
 
 import contextlib
-import multiprocessing
+import io
 import os
+import pickle
+import queue
 import signal
+import subprocess
 import sys
 import threading
+import time
 import traceback
+import types
 from collections.abc import Callable
+from importlib.machinery import PathFinder
 from typing import Any, Self
 
 import cloudpickle
-from loky.backend import get_context
 
 Send = Callable[[Any], None]
+
+_START = f"""import pickle, sys
+sys.path[:] = pickle.load(sys.stdin.buffer)
+from {__name__} import _serve
+_serve()"""
+_serving = False
+
+
+def in_worker() -> bool:
+    """Whether this process is ours to change."""
+    return _serving
 
 
 class Died(Exception):
@@ -28,45 +44,56 @@ class Worker:
     """Runs `work(send)`. Whatever it sends comes out of `receive`; what it raises is raised."""
 
     def __init__(self, work: Callable[[Send], None], quiet: bool = True) -> None:
-        context = get_context("loky")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(
-            target=_serve, args=(cloudpickle.dumps(work), theirs, quiet)
+        job = pickle.dumps(sys.path) + pickle.dumps(_dumps(work))
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL if quiet else None,
+            start_new_session=True,
         )
-        self._process.start()
-        theirs.close()
+        self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        threading.Thread(target=self._talk, args=(job,), daemon=True).start()
+
+    def _talk(self, job: bytes) -> None:
+        ear, mouth = self._process.stdin, self._process.stdout
+        assert ear and mouth
+        with contextlib.suppress(EOFError, OSError, ValueError, pickle.UnpicklingError), ear, mouth:
+            ear.write(job)
+            ear.flush()
+            while True:
+                self._messages.put(pickle.load(mouth))
+        self._messages.put(None)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         _kill_group(self._process.pid)
-        self._process.terminate()
-        self._process.join()
-        self._pipe.close()
+        self._process.kill()
+        self._process.wait()
 
-    def receive(self, patience: float | None = None) -> Any:
+    def receive(self, patience: float = float("inf")) -> Any:
         """The next message. Raises `EOFError` once the work has returned."""
-        # Not only the pipe: processes that the work forked would keep it open after a crash.
-        waited = 0.0
-        while not self._pipe.poll(0.2) and self._process.is_alive():
-            waited += 0.2
-            if patience is not None and waited > patience:
+        end = time.monotonic() + patience
+        while True:
+            with contextlib.suppress(queue.Empty):
+                message = self._messages.get(timeout=0.2)
+                break
+            if self._process.poll() is not None:
+                _kill_group(self._process.pid)  # whatever it forked is holding the pipe open
+            if time.monotonic() > end:
                 raise Died("timed out")
-        try:
-            if not self._pipe.poll():
-                raise EOFError
-            kind, payload = cloudpickle.loads(self._pipe.recv_bytes())
-        except (EOFError, ConnectionError):
-            self._process.join(5)
-            raise Died(_cause(self._process.exitcode)) from None
+        if message is None:
+            raise Died(_cause(self._process.wait()))
+        kind, payload = pickle.loads(message)
         if kind == "sent":
             return payload
         raise payload if kind == "raised" else EOFError
 
 
-def _cause(code: int | None) -> str:
-    if code is not None and code < 0:
+def _cause(code: int) -> str:
+    if code < 0:
         memory = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
         return f"crashed with {signal.Signals(-code).name}{memory}"
     return f"ended the process with exit code {code}"
@@ -78,28 +105,68 @@ def _kill_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
-def _serve(work: bytes, pipe: Any, quiet: bool) -> None:
-    with contextlib.suppress(AttributeError):
-        os.setsid()
-    multiprocessing.set_start_method(None, force=True)  # the platform's, as the work expects
-    if quiet:  # at the level of descriptors, since C++ backends write to those directly
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), 1)
-            os.dup2(nowhere.fileno(), 2)
+def _serve() -> None:
+    global _serving
+    _serving = True
+    job = pickle.load(sys.stdin.buffer)
+    # The pipes move to new descriptors, since C++ backends write to the standard ones directly.
+    ear, mouth = os.dup(0), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
 
     def follow_parent() -> None:
-        pipe.poll(None)  # the parent never writes, so this returns only when it is gone
+        os.read(ear, 1)  # the parent has no more to say, so this returns only when it is gone
         _kill_group(os.getpid())
+        os._exit(1)
 
     def send(kind: str, payload: Any) -> None:
         sys.stdout.flush()
-        pipe.send_bytes(cloudpickle.dumps((kind, payload)))
+        pickle.dump(cloudpickle.dumps((kind, payload)), mouth)
+        mouth.flush()
 
     threading.Thread(target=follow_parent, daemon=True).start()
     try:
-        cloudpickle.loads(work)(lambda message: send("sent", message))
+        pickle.loads(job)(lambda message: send("sent", message))
     except Exception as error:
         error.add_note("".join(traceback.format_tb(error.__traceback__)))
         send("raised", error)
     else:
         send("returned", None)
+
+
+def _dumps(work: Any) -> bytes:
+    """Code that a fresh process could not import, such as a test file's, travels by value."""
+    carried = []
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, obj: Any) -> Any:
+            if isinstance(obj, type | types.FunctionType):
+                name = obj.__module__
+                if (
+                    not _importable(name)
+                    and name not in cloudpickle.list_registry_pickle_by_value()
+                ):
+                    carried.append(sys.modules[name])
+                    cloudpickle.register_pickle_by_value(carried[-1])
+            return super().reducer_override(obj)
+
+    buffer = io.BytesIO()
+    try:
+        Pickler(buffer).dump(work)
+    except Exception as error:
+        raise pickle.PicklingError(str(error)) from error
+    finally:
+        for module in carried:
+            cloudpickle.unregister_pickle_by_value(module)
+    return buffer.getvalue()
+
+
+def _importable(name: str) -> bool:
+    file = getattr(sys.modules.get(name), "__file__", None)
+    if file is None or "site-packages" in file:
+        return True
+    top, *rest = name.split(".")
+    spec = next(filter(None, (finder.find_spec(top, None) for finder in sys.meta_path)), None)
+    for part in rest:
+        spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or []))
+    return spec is not None and spec.origin in (file, "frozen")

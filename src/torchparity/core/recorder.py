@@ -52,9 +52,12 @@ class Step:
 
     @property
     def op(self) -> str:
-        owner = getattr(self.func, "__self__", None)
-        name = getattr(self.func, "__name__", str(self.func))
-        return op_spelling(owner.__name__ if owner and name in ("__get__", "apply") else name)
+        return call_name(self.func)
+
+
+def call_name(func: Any) -> str:
+    owner, name = getattr(func, "__self__", None), getattr(func, "__name__", str(func))
+    return op_spelling(owner.__name__ if owner and name in ("__get__", "apply") else name)
 
 
 def op_spelling(name: str) -> str:
@@ -103,19 +106,21 @@ def tracking_modules(
         yield
 
 
-class Recorder(TorchFunctionMode):
-    """Appends a `Step` for each torch call made inside `recording`."""
+class CallMode(TorchFunctionMode):
+    """Subclasses implement `handle`, which gets each outermost torch call inside `watching`."""
 
-    def __init__(self, device: str = "cpu") -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.steps: list[Step] = []
-        self._device = device
         self._modules = [""]
-        self._snapshots = Snapshots()
         self._busy = False
 
+    @property
+    def module(self) -> str:
+        """The path of the submodule that is running."""
+        return self._modules[-1]
+
     @contextmanager
-    def recording(self, root: nn.Module) -> Iterator[None]:
+    def watching(self, root: nn.Module) -> Iterator[None]:
         def enter(path: str, *_: Any) -> None:
             self._modules.append(path)
 
@@ -125,34 +130,51 @@ class Recorder(TorchFunctionMode):
         with tracking_modules(root, enter, leave), intercepting_functions(self._function), self:
             yield
 
+    def handle(self, func: Any, call: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """`call` makes the call, and `func` is how the model would spell it."""
+        raise NotImplementedError
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return self._record(func, func, args, kwargs or {})
+        return self._outermost(func, func, args, kwargs or {})
 
     def _function(self, cls: Any, call: Any, args: Any, kwargs: Any) -> Any:
-        return self._record(cls.apply, call, args, kwargs)
+        return self._outermost(cls.apply, call, args, kwargs)
 
-    def _record(self, func: Any, call: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _outermost(self, func: Any, call: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if self._busy or getattr(func, "__name__", "") in _QUERIES:
             return call(*args, **kwargs)
         self._busy = True
         try:
-            tensors = list(nest.tensors((args, kwargs)).values())
-            versions = [version(tensor) for tensor in tensors]
-            step = self._begin(func, args, kwargs)
-            self.steps.append(step)
-            try:
-                result = call(*args, **kwargs)
-            except BaseException as error:
-                step.error = error
-                raise
-            step.outputs = {path: self._value(t) for path, t in nest.tensors(result).items()}
-            changed = zip(tensors, versions, strict=True)
-            step.written = [id(tensor) for tensor, before in changed if version(tensor) != before]
-            if not step.outputs and getattr(func, "__name__", "") not in _WITHOUT_TENSORS:
-                self.steps.pop()
-            return result
+            return self.handle(func, call, args, kwargs)
         finally:
             self._busy = False
+
+
+class Recorder(CallMode):
+    """Appends a `Step` for each call."""
+
+    def __init__(self, device: str = "cpu") -> None:
+        super().__init__()
+        self.steps: list[Step] = []
+        self._device = device
+        self._snapshots = Snapshots()
+
+    def handle(self, func: Any, call: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        tensors = list(nest.tensors((args, kwargs)).values())
+        versions = [version(tensor) for tensor in tensors]
+        step = self._begin(func, args, kwargs)
+        self.steps.append(step)
+        try:
+            result = call(*args, **kwargs)
+        except BaseException as error:
+            step.error = error
+            raise
+        step.outputs = {path: self._value(t) for path, t in nest.tensors(result).items()}
+        changed = zip(tensors, versions, strict=True)
+        step.written = [id(tensor) for tensor, before in changed if version(tensor) != before]
+        if not step.outputs and getattr(func, "__name__", "") not in _WITHOUT_TENSORS:
+            self.steps.pop()
+        return result
 
     def _begin(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Step:
         inputs = {}
@@ -168,7 +190,7 @@ class Recorder(TorchFunctionMode):
             self._device
         ):
             autocast = self._device, torch.get_autocast_dtype(self._device)
-        place = self._modules[-1], current_site()
+        place = self.module, current_site()
         return Step(func, args, kwargs, inputs, *place, torch.is_grad_enabled(), autocast)
 
     def _value(self, tensor: torch.Tensor) -> Value:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+_MOST_SHOWN = 4
+
 Status = Literal["pass", "fail", "error", "skip"]
 Kind = Literal["value", "nonfinite", "shape", "dtype", "missing"]
 
@@ -35,6 +37,8 @@ class Culprit:
     source: str | None = None
     stage: str | None = None
     """The part of a compiler that introduces the fault."""
+    kernel: str | None = None
+    """The ATen op within `op`, on a device."""
     span: list[str] = field(default_factory=list)
     """The ops that fail only together, when no single one does."""
     detail: str | None = None
@@ -62,9 +66,14 @@ class Result:
         lines = []
         if self.status != "pass":
             lines.append(f"{self.target}: {self.reason}")
-        for index, culprit in enumerate([self.culprit, *self.other_culprits]):
+        for index, culprit in enumerate([self.culprit, *self.other_culprits[:_MOST_SHOWN]]):
             if culprit:
                 lines += _describe(culprit, "also wrong:" if index else "first wrong op is")
+        if rest := self.other_culprits[_MOST_SHOWN:]:
+            ops = ", ".join(dict.fromkeys(str(c.kernel or c.op) for c in rest))
+            lines.append(
+                f"  and {len(rest)} more wrong calls of {ops}, which the JSON report lists"
+            )
         lines += [f"  {d} (probe: {d.probe})" for d in self.differences[:3]]
         if len(self.differences) > 3:
             lines.append(f"  and {len(self.differences) - 3} more values")
@@ -123,6 +132,8 @@ def _describe(culprit: Culprit, lead: str) -> list[str]:
     lines = [f"  {lead} {culprit.op or 'unknown'}, {culprit.phase}, in {place}"]
     if culprit.file:
         lines.append(f"    {culprit.file}:{culprit.line}   {culprit.source or ''}".rstrip())
+    if culprit.kernel:
+        lines.append(f"    kernel {culprit.kernel}")
     if culprit.span:
         lines.append(f"    these ops fail only together: {', '.join(culprit.span)}")
     if culprit.detail:

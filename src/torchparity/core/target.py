@@ -5,11 +5,12 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import nn
 
+from torchparity.core import world
 from torchparity.core.draws import Redraw
 from torchparity.core.observe import Peek, Runner
 from torchparity.core.reference import Context, fresh, stacked
@@ -46,7 +47,7 @@ class Way:
 @dataclass(frozen=True)
 class Precision:
     dtype: torch.dtype
-    autocast: bool = False
+    how: Literal["cast", "autocast", "tf32"] = "cast"
 
 
 @dataclass(frozen=True)
@@ -60,23 +61,31 @@ class Target:
 
     @property
     def same_draws(self) -> bool:
-        return self.way.op_by_op or (self.way.same_draws and self.precision is None)
+        return self.way.op_by_op or (self.way.same_draws and self.on_cpu and not self.precision)
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device.type == "cpu"
 
     @contextmanager
     def start(self, trial: Trial, random: bool = False) -> Iterator[Runner]:
         module = fresh(trial)
-        if self.device.type != "cpu":
+        if not self.on_cpu:
             module.to(self.device)
         if self._cast:
             # Not `.to(dtype)`, which would drop the imaginary part of complex weights.
             module = module.half() if self._cast == torch.float16 else module.bfloat16()
-        elif self.precision and self.precision.autocast and self.lowers:
+        elif self.precision and self.precision.how == "autocast" and self.lowers:
             module = _Autocast(module, self.device.type, self.precision.dtype)
         examples = [] if self.way.op_by_op else [e.copied(self._place) for e in trial.examples]
         with self.way.capture(module, examples) as runner:
             contexts: list[Context] = [runner.around]
-            if random and self.precision:
-                contexts.append(partial(Redraw, torch.promote_types(trial.dtype, torch.float32)))
+            if not self.on_cpu:
+                tf32 = bool(self.precision and self.precision.how == "tf32")
+                contexts.append(partial(world.on_device, self.device, tf32))
+            if random and (self.precision or not self.on_cpu):
+                dtype = torch.promote_types(trial.dtype, torch.float32)
+                contexts.append(partial(Redraw, dtype if self.precision else trial.dtype))
             peek = runner.peek and partial(self._peek, runner.peek)
             yield replace(runner, place=self._place, around=partial(stacked, contexts), peek=peek)
 
@@ -85,7 +94,7 @@ class Target:
 
     @property
     def _cast(self) -> torch.dtype | None:
-        casts = self.precision and not self.precision.autocast and self.lowers
+        casts = self.precision and self.precision.how == "cast" and self.lowers
         return self.precision.dtype if self.precision and casts else None
 
     def _place(self, tensor: torch.Tensor) -> torch.Tensor:

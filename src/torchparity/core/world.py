@@ -9,7 +9,8 @@ import threading
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,6 +38,36 @@ def preserved() -> Iterator[None]:
         random.setstate(states[1])
         np.random.set_state(states[2])
         torch.set_default_dtype(dtype)
+
+
+@contextmanager
+def on_device(device: torch.device, tf32: bool) -> Iterator[None]:
+    """Allow TF32 or not, and then put back the device's flags and random state."""
+    backend = getattr(torch, device.type)
+    with ExitStack() as stack:
+        if hasattr(backend, "get_rng_state"):
+            stack.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+        if device.type == "cuda":
+            stack.enter_context(cuda_tf32(tf32))
+        yield
+
+
+@contextmanager
+def cuda_tf32(allowed: bool) -> Iterator[None]:
+    """Torch has old and new switches, and refuses to read the old ones if the two disagree."""
+    backends: Any = torch.backends
+    matmul, cudnn = backends.cuda.matmul, backends.cudnn
+    with ExitStack() as stack:
+        for owner in (matmul, backends.mkldnn.matmul, cudnn.conv, cudnn.rnn):
+            stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+        with suppress(RuntimeError):
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        with suppress(RuntimeError):
+            stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        matmul.allow_tf32 = cudnn.allow_tf32 = allowed
+        for owner in (matmul, cudnn.conv, cudnn.rnn):
+            owner.fp32_precision = "tf32" if allowed else "ieee"
+        yield
 
 
 @contextmanager

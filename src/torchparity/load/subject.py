@@ -16,7 +16,6 @@ from torchparity.load.weights import load_weights
 
 @dataclass(frozen=True)
 class Subject:
-    name: str
     model: Callable[..., Any]
     examples: list[Example]
 
@@ -31,7 +30,6 @@ class Subject:
         weights: str | os.PathLike[str] | None,
         seed: int,
     ) -> "Subject":
-        name = model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__)
         shapes = [shapes] if isinstance(shapes, str) else shapes
         inputs = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
         if not isinstance(inputs, list | tuple):
@@ -40,7 +38,7 @@ class Subject:
         model, first = models.build(model, init)
         if weights is not None:
             if not isinstance(model, nn.Module):
-                raise UsageError(f"weights need a module, and {name} is a plain function")
+                raise UsageError("weights need a module, and the model is a plain function")
             model = copying.clone(model)
             load_weights(model, weights)
 
@@ -53,6 +51,4 @@ class Subject:
         given = [examples.from_source(source, model) for source in inputs]
         given = [first, *given] if first else given or [Example("", ())]
         probes = ["given", *(f"example {number + 1}" for number in range(1, len(given)))]
-        return Subject(
-            name, model, [replace(e, probe=p) for e, p in zip(given, probes, strict=True)]
-        )
+        return Subject(model, [replace(e, probe=p) for e, p in zip(given, probes, strict=True)])

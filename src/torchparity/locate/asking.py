@@ -4,6 +4,7 @@ Many pieces are asked at once, as members of one bundle, because a capture has a
 Bundles double in size, so the number of captures grows with the logarithm of the model's size.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -20,6 +21,8 @@ from torchparity.core.trial import Example, Trial
 from torchparity.core.world import Deadline
 
 T = TypeVar("T")
+CLEAR = 10
+"""In units of noise: what one piece among hundreds must reach to count as a fault by itself."""
 _FIRST_BUNDLE = 40
 """In torch calls, roughly. Smaller graphs take hardly less time to capture."""
 
@@ -38,6 +41,11 @@ class Answer:
         return self.backward or (
             bool(self.wrong) and all(d.name.startswith("grad.") for d in self.wrong)
         )
+
+    @property
+    def clear_ratio(self) -> float:
+        """A piece whose error is below this many noises is probably not this failure's cause."""
+        return min(10_000, *(d.ratio or math.inf for d in self.wrong), math.inf) / 100
 
     @staticmethod
     def of(outcome: Outcome) -> "Answer":

@@ -16,17 +16,14 @@ from torchparity.core.sites import Site, sites_in
 from torchparity.core.target import Target
 from torchparity.core.trial import Trial
 from torchparity.core.world import Deadline
-from torchparity.locate.asking import Answer, Asker
+from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.divergence import divergence, drifting
+from torchparity.locate.follow import Place
 from torchparity.locate.modules import Invocation, invocations
 from torchparity.locate.tape import Tape
 
 T = TypeVar("T")
-_WEAKER = 100
-"""A piece whose error is this many times smaller than the whole's is probably not its cause."""
 _MOST_OF, _SMALL_PIECE, _LARGE_MODEL = 0.6, 12, 200
-_CLEAR = 10
-"""In units of noise: what one piece among hundreds must reach to overturn an unclear whole."""
 
 
 class Search:
@@ -60,7 +57,7 @@ class Search:
             theirs = peek(self._trial.examples[-1])
         except Exception:
             return None
-        suspects = list(drifting(root, theirs, max(self._clear_ratio(), 2 * _CLEAR)))
+        suspects = list(drifting(root, theirs, max(self._failure.clear_ratio, 2 * CLEAR)))
         # A fault spoils all that follows it, so it is among the last to begin a drift.
         for suspect, answer in self._modules(suspects[-3:]):
             if self._likeness(answer) >= 1:
@@ -102,7 +99,7 @@ class Search:
     def _is_fault(self, answer: Answer) -> bool:
         # The whole had its NaNs, infinities and shapes right, so a piece's do no harm.
         values = [d for d in answer.wrong if d.kind == "value"]
-        if wrong := [d for d in values if (d.ratio or math.inf) >= _CLEAR]:
+        if wrong := [d for d in values if (d.ratio or math.inf) >= CLEAR]:
             self._failure = Answer(wrong)
         return bool(wrong)
 
@@ -194,10 +191,7 @@ class Search:
             return 0.0
         if answer.phase_is_backward and not whole.phase_is_backward:
             return 0.0
-        return min(1.0, max(d.ratio or math.inf for d in answer.wrong) / self._clear_ratio())
-
-    def _clear_ratio(self) -> float:
-        return min(*(d.ratio or math.inf for d in self._failure.wrong), _WEAKER**2) / _WEAKER
+        return min(1.0, max(d.ratio or math.inf for d in answer.wrong) / self._failure.clear_ratio)
 
     def _first(self, answers: Iterable[tuple[T, Answer]]) -> tuple[T, Answer] | None:
         """The first piece that clearly fails as the whole does, or else the nearest to it."""
@@ -241,17 +235,9 @@ class Search:
         answer: Answer,
         detail: str | None,
     ) -> None:
-        site = site or node.site
-        self.best = Culprit(
-            module=".".join(filter(None, [node.path, inner])),
-            op=op,
-            phase="backward" if answer.phase_is_backward else "forward",
-            file=site.file if site else None,
-            line=site.line if site else None,
-            module_type=type(node.module.get_submodule(inner)).__name__,
-            source=site.source if site else None,
-            detail=detail,
-        )
+        path = ".".join(filter(None, [node.path, inner]))
+        place = Place(path, op, site or node.site, answer.phase_is_backward)
+        self.best = place.culprit(self._trial.module, detail)
 
 
 def _open_up(node: Invocation) -> tuple[list[Invocation], list[Invocation]]:

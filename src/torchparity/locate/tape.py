@@ -60,7 +60,7 @@ class Tape:
         kept: dict[str, int] = {}
         self._takes.append(Take(example, recorder.steps, passed, kept))
         state = set(map(id, [*module.parameters(), *module.buffers()]))
-        with recorder.recording(module):
+        with recorder.watching(module):
             output = module(*args, **kwargs)
         kept |= {name: id(tensor) for name, tensor in nest.tensors(output, "output").items()}
         kept |= {f"buffer.{name}": id(buffer) for name, buffer in module.named_buffers()}
@@ -85,6 +85,8 @@ class Tape:
                 module.register_parameter(name, tensor)
             else:
                 module.register_buffer(name, tensor.detach())
+        if "self.here" in scripts[0].source:
+            module.register_buffer("here", torch.zeros(0, dtype=torch.long))
         examples = tuple(replace(s.example, args=tuple(s.arguments), kwargs={}) for s in scripts)
         return replace(
             self._trial, module=module, examples=examples, neutral=False, narrow=self._narrow
@@ -127,7 +129,8 @@ class _Script:
     def _contexts(self, step: Step) -> str:
         contexts = ["torch.no_grad()"] if self.example.grad and not step.grad else []
         if step.autocast:
-            contexts.append("torch.autocast({}, {})".format(*map(self._constant, step.autocast)))
+            device = "'cpu'" if step.autocast[0] == "cpu" else "self.here.device.type"
+            contexts.append(f"torch.autocast({device}, {step.autocast[1]})")
         return f"with {', '.join(contexts)}: " if contexts else ""
 
     def _call(self, step: Step) -> str:
@@ -159,6 +162,8 @@ class _Script:
         if isinstance(value, slice):
             bounds = (self._expression(step, b) for b in (value.start, value.stop, value.step))
             return f"slice({', '.join(bounds)})"
+        if isinstance(value, torch.device) and value.type != "cpu":
+            return "self.here.device"  # the reference runs this code too
         return self._constant(value)
 
     def _variable(self, key: int, data: torch.Tensor) -> str:

@@ -60,8 +60,9 @@ _WAYS = {
 PRECISIONS = {
     "fp16": Precision(torch.float16),
     "bf16": Precision(torch.bfloat16),
-    "amp-fp16": Precision(torch.float16, autocast=True),
-    "amp-bf16": Precision(torch.bfloat16, autocast=True),
+    "amp-fp16": Precision(torch.float16, "autocast"),
+    "amp-bf16": Precision(torch.bfloat16, "autocast"),
+    "tf32": Precision(torch.float16, "tf32"),  # which has float16's digits and float32's range
 }
 _ALIASES = {"float16": "fp16", "half": "fp16", "bfloat16": "bf16", "inductor": "compile"}
 
@@ -87,10 +88,21 @@ def parse(name: str) -> Target:
 
     way, option = words.get("way of running", ("eager", ""))
     entry, device = _entry(way), words.get("device", ("cpu", ""))[0]
-    if lack := entry.lack() or devices.lack(device):
-        raise Uncheckable(lack)
     precision = PRECISIONS[words["precision"][0]] if "precision" in words else None
+    kind = device.partition(":")[0]
+    if precision and precision.how == "tf32" and kind != "cuda":
+        raise UsageError(f"tf32 is a mode of CUDA, which {name} does not name: try cuda+tf32")
+    if lack := entry.lack() or devices.lack(device) or _clash(way, option, kind):
+        raise Uncheckable(lack)
     return Target(name, entry.make(*filter(None, [option])), torch.device(device), precision)
+
+
+def _clash(way: str, option: str, device: str) -> str | None:
+    if way == "onnx" and device != "cpu":
+        return "ONNX Runtime runs on the CPU here, so the device would not be checked"
+    if way == "compile" and option in ("", "inductor") and device == "sim":
+        return "Inductor generates no code for sim; compile=aot_eager+sim does run"
+    return None
 
 
 def _entry(key: str) -> WayEntry:
@@ -121,8 +133,12 @@ def listing() -> list[tuple[str, str, str, str | None]]:
         ("way", f"{name}[={way.option}]" if way.option else name, way.summary, way.lack())
         for name, way in ways().items()
     ]
-    rows += [("device", name, "", devices.lack(name)) for name in devices.known()]
+    about = {"sim": "a simulated accelerator, bundled", "npu": "torch_npu", "vulkan": "torchvulkan"}
+    rows += [("device", n, about.get(n, ""), devices.lack(n, load=False)) for n in devices.known()]
     for name, precision in PRECISIONS.items():
-        how = "torch.autocast to" if precision.autocast else "weights and arguments cast to"
-        rows.append(("precision", name, f"{how} {precision.dtype}", None))
+        how = {"cast": "weights and arguments cast to", "autocast": "torch.autocast to"}
+        if precision.how == "tf32":
+            rows.append(("precision", name, "CUDA's TensorFloat-32", devices.lack("cuda")))
+        else:
+            rows.append(("precision", name, f"{how[precision.how]} {precision.dtype}", None))
     return rows

@@ -14,3 +14,7 @@ def split(on: str | Iterable[str]) -> list[str]:
     if not names:
         raise UsageError("name at least one target, such as export, compile, onnx or bf16")
     return names
+
+
+def mentions(name: str, device: str) -> bool:
+    return any(word.lower().partition(":")[0] == device for word in name.split("+"))

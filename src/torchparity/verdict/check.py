@@ -2,23 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
-from torchparity.core import world
-from torchparity.core.attempt import Rules
-from torchparity.core.errors import Uncheckable, UsageError
-from torchparity.core.judge import Tolerance
-from torchparity.core.result import Report, Result
-from torchparity.core.target import Target
-from torchparity.load.subject import Subject
-from torchparity.targets import names, words
-from torchparity.verdict.decide import Settings, decide
-from torchparity.verdict.plan import plan
-
-Progress = Callable[[str, str, Result | None], None]
-"""Told the target, its stage, and its result so far. The last stage is `done`."""
+from torchparity.core.result import Report
+from torchparity.targets import words
+from torchparity.verdict.request import Progress, Request
+from torchparity.verdict.run import run
 
 
 def check(
@@ -56,32 +45,26 @@ def check(
     >>> report.results[1].culprit.op
     'mul'
     """
-    if train and eval:
-        raise UsageError("choose train or eval, not both")
-    if not 0 <= seed < 2**32:
-        raise UsageError(f"the seed must be from 0 to {2**32 - 1}, not {seed}")
-    for name, seconds in (("timeout", timeout), ("search time", search_time)):
-        if seconds is not None and not 0 < seconds < 1e8:
-            raise UsageError(f"the {name} must be a positive number of seconds, not {seconds}")
-    rules = Rules(Tolerance.given(rtol, atol), (ignore,) if isinstance(ignore, str) else (*ignore,))
-    tell = progress or (lambda *_: None)
-
-    with world.preserved(), nullcontext() if verbose else world.silenced():
-        targets = {name: _target(name) for name in words.split(on)}
-        tell("", "loading the model", None)
-        subject = Subject.load(model, args, kwargs, inputs, shape, init, weights, seed)
-        tell("", "running eager", None)
-        shared = plan(subject.model, subject.examples, False if eval else train, not no_grad, seed)
-        settings = Settings(subject.name, rules, timeout, search_time)
-        results = []
-        for name, target in targets.items():
-            tell(name, "starting", None)
-            if isinstance(target, Target):
-                results.append(decide(shared, target, settings, partial(tell, name)))
-            else:
-                results.append(Result(subject.name, name, "skip", target))
-            tell(name, "done", results[-1])
-    return Report(results)
+    request = Request(
+        model=model,
+        args=args,
+        kwargs=kwargs,
+        inputs=inputs,
+        shape=shape,
+        init=init,
+        weights=weights,
+        train=train,
+        eval=eval,
+        no_grad=no_grad,
+        rtol=rtol,
+        atol=atol,
+        ignore=(ignore,) if isinstance(ignore, str) else tuple(ignore),
+        seed=seed,
+        timeout=timeout,
+        search_time=search_time,
+        verbose=verbose,
+    )
+    return Report(run(request, words.split(on), progress or (lambda *_: None)))
 
 
 def assert_parity(
@@ -101,11 +84,3 @@ def assert_parity(
     if not report.ok:
         raise AssertionError(f"\n{report}")
     return report
-
-
-def _target(name: str) -> Target | str:
-    """The target, or why it cannot run here."""
-    try:
-        return names.parse(name)
-    except Uncheckable as reason:
-        return str(reason)

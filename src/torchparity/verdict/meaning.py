@@ -10,6 +10,7 @@ from torchparity.core.observe import FACETS, facet_of, on_cpu
 from torchparity.core.reference import Reference
 from torchparity.core.result import Difference, Result
 from torchparity.core.target import Target
+from torchparity.locate.fallbacks import Fallbacks
 
 _JUMPS = "rounding alone moves eager this much, as when a ReLU or a top-k flips"
 
@@ -70,6 +71,14 @@ def left_unclear(result: Result, outcome: Outcome, trouble: str) -> Result:
     )
 
 
+def with_fallbacks(result: Result, fallbacks: Fallbacks) -> Result:
+    unchecked = result.unchecked | dict.fromkeys(fallbacks.ops, "the device left it to the CPU")
+    if fallbacks.everything and result.status == "pass":
+        reason = "the device left every op to the CPU"
+        return replace(result, status="skip", reason=reason, checked=[], unchecked=unchecked)
+    return replace(result, unchecked=unchecked)
+
+
 def _why_not(present: bool, outcome: Outcome) -> str:
     if not present:
         return "the model has none"
@@ -102,7 +111,7 @@ def _vacuous(outcome: Outcome, reference: Reference, target: Target) -> str | No
         return "there are no values to compare"
 
     floats = any(first[name].is_floating_point() for name in outputs)
-    bypassed = target.precision and (target.precision.autocast or not trial.dtypes)
+    bypassed = target.precision and (target.precision.how == "autocast" or not trial.dtypes)
     if bypassed and floats and outcome.identical:
         return "nothing ran in the lower precision: every value has eager's own bits"
     return None

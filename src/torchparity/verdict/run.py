@@ -1,0 +1,109 @@
+"""Carrying out a request: load the model, run eager once, and decide each target."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+
+import torch
+
+from torchparity import sim
+from torchparity.core import process, world
+from torchparity.core.attempt import Rules
+from torchparity.core.errors import Uncheckable, UsageError
+from torchparity.core.judge import Tolerance
+from torchparity.core.result import Culprit, Result
+from torchparity.core.target import Target
+from torchparity.load.subject import Subject
+from torchparity.locate import follow
+from torchparity.targets import names, words
+from torchparity.verdict.decide import Settings, decide
+from torchparity.verdict.plan import Plan, plan
+from torchparity.verdict.request import Progress, Request
+from torchparity.verdict.supervise import Supervisor
+
+
+def run(request: Request, on: list[str], tell: Progress) -> list[Result]:
+    """The results, in the order of `on`."""
+    rules = Rules(Tolerance.given(request.rtol, request.atol), request.ignore)
+    settings = Settings(request.subject, rules, request.timeout, request.search_time)
+    # Installing a device cannot be undone, so the caller's own process is spared it.
+    if all(map(_needs_sim, on)) and not process.in_worker():
+        return _elsewhere(request, on, tell)
+
+    results = []
+    with _guarded(request):
+        tell("", "loading the model", None)
+        subject, targets = _load(request, on)
+        tell("", "running eager", None)
+        shared = _plan(request, subject)
+        for name in on:
+            tell(name, "starting", None)
+            if name not in targets:
+                results += _elsewhere(request, [name], lambda *_: None)
+            elif isinstance(target := targets[name], Target):
+                results.append(decide(shared, target, settings, partial(tell, name)))
+            else:
+                results.append(Result(request.subject, name, "skip", target))
+            tell(name, "done", results[-1])
+    return results
+
+
+def trail(request: Request, name: str, tell: Callable[[Culprit], None]) -> None:
+    """Run the target, and tell of each op before it runs."""
+    with _guarded(request):
+        subject, targets = _load(request, [name])
+        if isinstance(target := targets[name], Target) and target.way.op_by_op:
+            follow.trail(_plan(request, subject).reference.trial, target, tell)
+
+
+@contextmanager
+def _guarded(request: Request) -> Iterator[None]:
+    with world.preserved(), nullcontext() if request.verbose else world.silenced():
+        yield
+
+
+def _load(request: Request, on: list[str]) -> tuple[Subject, dict[str, Target | str]]:
+    """The targets that can be had in this process, or else why they cannot run at all."""
+    here = [name for name in on if not _needs_sim(name)]
+    # A model's file may register the device or backend. For any other, refuse a typo at once.
+    if not isinstance(request.model, str) or request.model.startswith("hf:"):
+        for name in here:
+            _target(name)
+    given = request.inputs, request.shape, request.init, request.weights, request.seed
+    subject = Subject.load(request.model, request.args, request.kwargs, *given)
+    targets = {name: _target(name) for name in here}
+    if process.in_worker() and here != on:
+        with suppress(UsageError):  # another backend has torch's one slot
+            sim.install()
+    if sim.is_installed() or not here:
+        targets |= {name: _target(name) for name in on if name not in here}
+    return subject, targets
+
+
+def _plan(request: Request, subject: Subject) -> Plan:
+    train = False if request.eval else request.train
+    return plan(subject.model, subject.examples, train, not request.no_grad, request.seed)
+
+
+def _needs_sim(name: str) -> bool:
+    return words.mentions(name, "sim") and not sim.is_installed()
+
+
+def _elsewhere(request: Request, on: list[str], tell: Progress) -> list[Result]:
+    setup = partial(torch.set_default_dtype, torch.get_default_dtype())
+    try:
+        return Supervisor(request, tell, setup).run(on)
+    except pickle.PicklingError as error:
+        reason = (
+            f"sim runs in a process of its own, and the model cannot be sent there ({error}); "
+            "call torchparity.sim.install() to run it in this one"
+        )
+        return [Result(request.subject, name, "skip", reason) for name in on]
+
+
+def _target(name: str) -> Target | str:
+    try:
+        return names.parse(name)
+    except Uncheckable as reason:
+        return str(reason)
