@@ -1,6 +1,7 @@
 """Seeing and replacing ATen calls."""
 
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import torch
@@ -43,6 +44,7 @@ def writes_first_argument(op: Any) -> bool:
     return bool(arguments and arguments[0].alias_info and arguments[0].alias_info.is_write)
 
 
+@cache
 def aten(name: str) -> Any:
     """The overload with a name such as `add.Tensor` or `mm`."""
     packet, _, overload = name.partition(".")
@@ -55,3 +57,11 @@ def written_arguments(op: Any) -> list[str]:
 
 def argument_names(op: Any) -> list[str]:
     return [argument.name for argument in op._schema.arguments]
+
+
+@cache
+def boxed_positions(op: Any) -> tuple[int, ...]:
+    """Where a Python kernel may be handed a number for a tensor, which `op` would not take back."""
+    if torch._C._should_allow_numbers_as_tensors(op_name(op)):
+        return ()
+    return tuple(i for i, a in enumerate(op._schema.arguments) if str(a.type) == "Tensor")

@@ -155,6 +155,8 @@ def on_cpu(tensor: torch.Tensor) -> torch.Tensor:
     tensor = tensor.detach().cpu()
     if tensor.is_nested:
         return torch.nested.to_padded_tensor(tensor, 0)
+    if tensor.dtype == torch.complex32:  # which hardly any op takes
+        return tensor.cfloat()
     if tensor.is_quantized:
         return tensor.dequantize()
     return tensor.to_dense().resolve_conj().resolve_neg()

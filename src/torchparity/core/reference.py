@@ -11,7 +11,7 @@ from torch import nn
 from torchparity.core import copying
 from torchparity.core.draws import Neutralised, Redraw
 from torchparity.core.noise.jitter import Jitter
-from torchparity.core.noise.lower import Rounding, RoundOperands
+from torchparity.core.noise.lower import Rounding, RoundOperands, RoundResults
 from torchparity.core.noise.shake import Shake, ShuffleTies
 from torchparity.core.noise.widen import widened, widening
 from torchparity.core.observe import Observation, Runner, observe
@@ -84,9 +84,11 @@ class Reference:
         """Eager with the roundings that `precision` cannot avoid."""
         return self._cached(precision, partial(self._lowered, precision, Jitter(0, 0)), index)
 
-    def shaken(self, precision: torch.dtype | None, jitter: Jitter, index: int) -> Observation:
+    def shaken(
+        self, precision: torch.dtype | None, jitter: Jitter, index: int, every_op: bool = False
+    ) -> Observation:
         """One more sample of rounding noise. Samples are many, so they are not kept."""
-        start = partial(self._lowered, precision) if precision else self._shaken
+        start = partial(self._lowered, precision, every_op=every_op) if precision else self._shaken
         if self._stands_alone(index):
             return self._only(partial(start, jitter), index)
         seen = self._cached(jitter, partial(start, jitter), index)
@@ -148,14 +150,27 @@ class Reference:
                 parameter.data = jitter(parameter.data)
         return runner
 
-    def _lowered(self, precision: torch.dtype, jitter: Jitter) -> Runner:
+    def _lowered(self, precision: torch.dtype, jitter: Jitter, every_op: bool = False) -> Runner:
         rounding = Rounding(precision, jitter)
-        modes: list[Context] = [partial(RoundOperands, rounding)]
+        modes: list[Context] = [partial(RoundResults if every_op else RoundOperands, rounding)]
+        if every_op and any(isinstance(m, nn.LSTM) for m in self.trial.module.modules()):
+            modes.append(_unfused)
         if jitter.amplitude:
             modes.append(partial(ShuffleTies, jitter.seed))
         runner = self._runner(None, rounding, *modes)
         rounding.install(runner.module)
         return runner
+
+
+@contextmanager
+def _unfused() -> Iterator[None]:
+    """oneDNN runs a float32 LSTM as one op, with nothing inside to round."""
+    mkldnn: Any = torch.backends.mkldnn
+    before, mkldnn.enabled = mkldnn.enabled, False
+    try:
+        yield
+    finally:
+        mkldnn.enabled = before
 
 
 def _differs(now: torch.Tensor, before: torch.Tensor) -> bool:

@@ -83,11 +83,18 @@ class Target:
             if not self.on_cpu:
                 tf32 = bool(self.precision and self.precision.how == "tf32")
                 contexts.append(partial(world.on_device, self.device, tf32))
+            call = runner.call
             if random and (self.precision or not self.on_cpu):
                 dtype = torch.promote_types(trial.dtype, torch.float32)
-                contexts.append(partial(Redraw, dtype if self.precision else trial.dtype))
+                redraw = partial(Redraw, dtype if self.precision else trial.dtype)
+                if self.device.type == "sim":
+                    # An error that leaves a mode during its backward pass would abort the process.
+                    call = partial(_within, redraw, call)
+                else:
+                    contexts.append(redraw)  # checkpointing draws again in the backward pass
             peek = runner.peek and partial(self._peek, runner.peek)
-            yield replace(runner, place=self._place, around=partial(stacked, contexts), peek=peek)
+            around = partial(stacked, contexts)
+            yield replace(runner, call=call, place=self._place, around=around, peek=peek)
 
     def _peek(self, peek: Peek, example: Example) -> dict[str, list[torch.Tensor]]:
         return peek(example.copied(self._place))
@@ -99,6 +106,11 @@ class Target:
 
     def _place(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self.device, self._cast if tensor.is_floating_point() else None)
+
+
+def _within(context: Context, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with context():
+        return call(*args, **kwargs)
 
 
 class _Autocast(Wrapper):

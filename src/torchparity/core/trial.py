@@ -104,6 +104,13 @@ class Function(nn.Module):
         return super()._apply(fn, recurse)
 
 
+def type_name(module: nn.Module) -> str | None:
+    """The user's class, which a plain function does not have."""
+    while isinstance(module, Wrapper):
+        module = module.wrapped
+    return None if isinstance(module, Function) else type(module).__name__
+
+
 def is_inexact(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 

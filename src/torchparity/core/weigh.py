@@ -142,7 +142,9 @@ class _Evidence:
             amplitude = _AMPLITUDES[min(number, len(_AMPLITUDES) - 1)]
             amplitude = min(amplitude, 4) if self._precision else amplitude
             jitter = Jitter(number + 1, amplitude * (1 if self._precision else 2))
-            sample = self._reference.shaken(self._precision, jitter, self._index)
+            facets = {facet_of(name) for name in [*shapes, *(c.name for c in pending)]}
+            every_op = facets == {"gradients"}
+            sample = self._reference.shaken(self._precision, jitter, self._index, every_op)
             if not sample:
                 break
             undecided = sum(c.undecided for c in pending)

@@ -16,7 +16,7 @@ from torchparity.core.reference import stacked
 from torchparity.core.result import Culprit
 from torchparity.core.sites import Site, current_site
 from torchparity.core.target import Target
-from torchparity.core.trial import Trial
+from torchparity.core.trial import Trial, type_name
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Place:
             phase="backward" if self.backward else "forward",
             file=self.site.file if self.site else None,
             line=self.site.line if self.site else None,
-            module_type=type(root.get_submodule(self.module)).__name__,
+            module_type=type_name(root.get_submodule(self.module)),
             source=self.site.source if self.site else None,
             kernel=op and op_name(op),
             detail=detail,

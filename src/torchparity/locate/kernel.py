@@ -19,6 +19,7 @@ from torchparity.core.reference import Reference
 from torchparity.core.result import Difference
 from torchparity.core.trial import HALVES, Example, Function, Trial, coarsest, is_inexact
 from torchparity.core.weigh import weigh
+from torchparity.sim import recurrent
 
 _UNDEFINED = re.compile(r"(new_)?empty.*|resize_.*|set_|detach|lift_fresh|record_stream")
 """Their values are unspecified, or they have none of their own."""
@@ -39,6 +40,7 @@ class KernelCall:
 
     def __init__(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], tf32: bool) -> None:
         self.op = op
+        self._reference = recurrent.KERNELS.get(op_name(op), op)  # the CPU has no fused cells
         self._before = _copied(Example("", args, kwargs), torch.Tensor.cpu)
         if "device" in kwargs:
             self._before = replace(self._before, kwargs=self._before.kwargs | {"device": "cpu"})
@@ -60,7 +62,7 @@ class KernelCall:
         if least or self.written:
             example = _copied(example, partial(widened, least=least) if least else None)
         with widening(least) if least else nullcontext():
-            return self.op(*example.args, **example.kwargs), example.tensors()
+            return self._reference(*example.args, **example.kwargs), example.tensors()
 
     def inspect(
         self,
@@ -98,7 +100,7 @@ class KernelCall:
 
     def verdict(self, tolerance: Tolerance | None) -> Difference | None:
         """The whole judge on the doubtful values, with ties and running totals allowed for."""
-        op = self.op
+        op = self._reference
         module = Function(lambda *args, **kwargs: op(*args, **kwargs))
         trial = Trial(module, (self._before,), narrow=self._precision is not None)
         reference = Reference(trial, wide=True)

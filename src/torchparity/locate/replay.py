@@ -94,7 +94,17 @@ class _Replay(Follower):
         )
 
     def _stand_in(self, call: KernelCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        result, used = call.on_cpu()
+        try:
+            result, used = call.on_cpu()
+        except Exception:  # raising from here during a backward pass can abort the process
+            result, used = call.on_cpu(torch.float32)
+            dtype = next(iter(call.tensors(args, kwargs).values())).dtype
+            result = nest.replace(
+                result,
+                lambda _, t: (
+                    t.to(dtype) if t.dtype == torch.float32 and dtype.is_floating_point else t
+                ),
+            )
         originals = dict(
             zip(map(id, used.values()), call.tensors(args, kwargs).values(), strict=True)
         )
@@ -102,6 +112,7 @@ class _Replay(Follower):
             originals[id(used[name])].copy_(used[name])
 
         def back(_: str, tensor: torch.Tensor) -> torch.Tensor:
-            return originals[id(tensor)] if id(tensor) in originals else tensor.to(self._device)
+            movable = tensor.layout == torch.strided and not tensor.is_quantized
+            return originals.get(id(tensor), tensor.to(self._device) if movable else tensor)
 
         return nest.replace(result, back)

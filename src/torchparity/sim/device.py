@@ -46,6 +46,8 @@ def install() -> None:
     }
     kernels |= {name: private_use.with_cpu_kernel(aten(name)) for name in _METADATA_ONLY.split()}
     kernels["copy_"] = _copy
+    kernels["_to_copy"] = _to_copy
+    kernels["_efficientzerotensor"] = lambda size, **options: torch.zeros(size, **options)
     kernels["set_"] = lambda tensor: memory.adopt(torch.empty(0, device="cpu"), tensor)
     # Without this, `.to()` replaces each parameter, and so unties shared ones.
     kernels["_has_compatible_shallow_copy_type"] = lambda a, b: a.layout == b.layout
@@ -73,6 +75,12 @@ def _copy(target: torch.Tensor, source: torch.Tensor, non_blocking: bool = False
     into, out_of = (memory.host(t) if memory.is_sim(t) else t for t in (target, source))
     into.copy_(out_of)
     return target
+
+
+def _to_copy(tensor: torch.Tensor, **options: Any) -> torch.Tensor:
+    """Copies always block: the other kind needs pinned memory."""
+    options["non_blocking"] = False
+    return private_use.with_cpu_kernel(aten("_to_copy"))(tensor, **options)
 
 
 def _module() -> types.ModuleType:

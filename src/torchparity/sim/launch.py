@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torchparity._torch.dispatch import argument_names, op_name, written_arguments
+from torchparity._torch.dispatch import argument_names, boxed_positions, op_name, written_arguments
 from torchparity.sim import memory
 
 _INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_", "_unsafe_index")
@@ -37,6 +37,10 @@ def launch(op: Any, kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> An
     host_args, host_kwargs = down(args), {key: down(value) for key, value in kwargs.items()}
     if strays and views:
         _refuse_mixing(op, strays, dict(zip(argument_names(op), args, strict=False)) | kwargs)
+    for position in boxed_positions(op):
+        if position < len(args) and isinstance(args[position], int | float | complex):
+            dtype = torch.result_type(views[0][1], args[position]) if views else None
+            host_args[position] = torch.tensor(args[position], dtype=dtype, device=_CPU)
     result = kernel(*host_args, **host_kwargs)
     if kwargs or op_name(op).endswith("_"):
         for tensor, view in views:  # `out=` arguments are resized to fit

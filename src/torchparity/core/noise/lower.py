@@ -2,21 +2,25 @@
 
 The floor cannot come from the target, or any fault would count as its own noise. Rounded here are
 the arguments, the parameters, each submodule's output, the operands of each matrix product and
-convolution, and the gradients at all those places. Values keep their range, so an overflow on the
+convolution, and the gradients at those places. Values keep their range, so an overflow on the
 target stays a fault.
 """
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import nn
 
-from torchparity._torch.dispatch import AtenMode, op_name
+from torchparity._torch.dispatch import AtenMode, op_name, writes_first_argument
 from torchparity.core import nest
 from torchparity.core.noise.jitter import Jitter, elementwise
+from torchparity.core.noise.shake import rounds
 
 _OPERANDS = {"mm": 0, "bmm": 0, "mv": 0, "addmm": 1, "baddbmm": 1, "convolution": 0}
+_TOTALS = {"embedding_dense_backward": 0, "native_layer_norm_backward": 0, "index_put": 2}
+"""Kernels that keep a running total in the half type itself, and which argument they add up."""
 
 
 @dataclass(frozen=True)
@@ -92,3 +96,33 @@ class RoundOperands(AtenMode):
     def _rounded(self, operand: torch.Tensor) -> torch.Tensor:
         weight = operand.layout == torch.strided and operand.data_ptr() in self._rounding.weights
         return operand if weight else self._rounding(operand)
+
+
+class RoundResults(AtenMode):
+    """Rounds after every op, as the half types do.
+
+    Only for judging gradients. A formula that cannot bear half precision shows in the outputs,
+    whereas gradients pass through torch's formulas, in which much cancels (`1 - y * y` for tanh).
+    """
+
+    def __init__(self, rounding: Rounding) -> None:
+        super().__init__()
+        self._rounding = rounding
+
+    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result, name = op(*args, **kwargs), op_name(op)
+        if "out" in kwargs or not (rounds(name) or name in _TOTALS):
+            return result
+        if isinstance(result, tuple):  # the first is the gradient of the input, and no total
+            totals = self._for_total(name, args)
+            return self._rounding(result[0]), *(t if t is None else totals(t) for t in result[1:])
+        rounded = self._for_total(name, args)(result)
+        return result.copy_(rounded) if writes_first_argument(op) else rounded
+
+    def _for_total(self, name: str, args: tuple[Any, ...]) -> Rounding:
+        """Some drift is how these kernels round. A total that stops counting is still a fault."""
+        if name not in _TOTALS or not (terms := args[_TOTALS[name]]).dim():
+            return self._rounding
+        drift = min(math.sqrt(terms.shape[:-1].numel()) / 2, 12)
+        jitter = self._rounding.jitter
+        return replace(self._rounding, jitter=Jitter(jitter.seed, max(jitter.amplitude, drift)))

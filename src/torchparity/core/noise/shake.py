@@ -76,7 +76,7 @@ class Shake(AtenMode):
     def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = op(*args, **kwargs)
         name = op_name(op)
-        if not _rounds(name) or "out" in kwargs:
+        if not rounds(name) or "out" in kwargs:
             return result
         if isinstance(result, tuple):
             return tuple(self._moved(part, name, args, result) for part in result)
@@ -110,7 +110,7 @@ class ShuffleTies(AtenMode):
 
 
 @cache
-def _rounds(name: str) -> bool:
+def rounds(name: str) -> bool:
     return _ROUNDS.fullmatch(name) is not None
 
 
