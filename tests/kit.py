@@ -1,9 +1,15 @@
 """Models and shorthands that several test files use."""
 
+import functools
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
 import torch
 from torch import nn
 
-from torchparity import check
+from torchparity import check, sim
+from torchparity.core.pickling import dumps, loads
 
 
 def result(model, *args, on, kwargs=None, **options):
@@ -65,3 +71,28 @@ def backend(rewrite):
     if name not in torch._dynamo.list_backends():
         torch._dynamo.register_backend(compile_graph, name=name)
     return f"compile={name}"
+
+
+def on_its_own(test):
+    """Runs the test in a process that has `sim` installed, since that cannot be undone."""
+
+    @functools.wraps(test)
+    def isolated(*args, **kwargs):
+        _sim_process().submit(
+            unpickled_call, dumps(lambda: isolated.__wrapped__(*args, **kwargs))
+        ).result()
+
+    return isolated
+
+
+@functools.cache
+def _sim_process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), sim.install)
+
+
+def unpickled_call(pickled):
+    torch.manual_seed(0)
+    try:
+        return loads(pickled)()
+    except pytest.fail.Exception as failure:  # which cannot be pickled
+        raise AssertionError(str(failure)) from None

@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from torchparity._torch import autograd, dispatch, dynamo
+from torchparity._torch import autograd, dispatch, dynamo, private_use
 
 
 class Twice(torch.autograd.Function):
@@ -37,6 +37,37 @@ def test_functions_are_intercepted_even_if_bound_earlier_and_only_meanwhile():
         assert bound(torch.ones(())) == 2
     bound(torch.ones(()))
     assert seen == [Twice]
+
+
+def test_backward_nodes_are_known_by_number():
+    x, seen = torch.ones(2, requires_grad=True), []
+    number = autograd.next_node()
+    y = x.sin()
+    y.grad_fn.register_prehook(lambda _: seen.append(autograd.running_node()))
+    y.sum().backward()
+    assert seen == [number] and autograd.running_node() is None
+
+
+def test_unobserved_ops_escape_modes():
+    class Counting(dispatch.AtenMode):
+        calls = 0
+
+        def run(self, op, args, kwargs):
+            self.calls += 1
+            return op(*args, **kwargs)
+
+    with Counting() as mode:
+        torch.ones(1)
+        with dispatch.unobserved():
+            torch.ones(1)
+    assert mode.calls == 1
+
+
+def test_kernel_tables():
+    assert "add.Tensor" in private_use.ops_with_kernel("CPU") and private_use.occupant() is None
+    assert dispatch.boxed_positions(dispatch.aten("remainder.Tensor")) == (0, 1)
+    assert dispatch.boxed_positions(dispatch.aten("add.Tensor")) == ()
+    assert dispatch.written_arguments(dispatch.aten("add.out")) == ["out"]
 
 
 def test_schema_queries():

@@ -81,6 +81,26 @@ def test_a_crash_or_hang_costs_one_target(fault, reason):
     assert reason in report["results"][0]["reason"]
 
 
+@pytest.mark.parametrize(
+    ("kernel", "fault", "phase"),
+    [("tanh_backward", "ctypes.string_at(0)", "backward"), ("tanh", "time.sleep(600)", "forward")],
+)
+def test_a_backend_that_dies_gives_the_op_that_it_was_running(folder, kernel, fault, phase):
+    (folder / "dying.py").write_text(
+        "import ctypes, time, torch\n"
+        "from torchparity.sim.device import KERNELS\n"
+        f"KERNELS['{kernel}'] = lambda *args: {fault}\n"
+        "class Squash(torch.nn.Module):\n"
+        "    def forward(self, x): return x.sin().tanh().cos()\n"
+        "model = torch.nn.Sequential(torch.nn.Linear(4, 4), Squash())\n"
+    )
+    words = "--on", "sim", "--shape", "4", "--timeout", "3", "--json", "report.json"
+    assert run("check", "dying.py:model", *words).returncode == 1
+    (found,) = json.loads((folder / "report.json").read_text())["results"]
+    place = {"module": "1", "op": "tanh", "kernel": kernel, "phase": phase, "line": 5}
+    assert found["status"] == "error" and found["culprit"].items() >= place.items()
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_stopping_leaves_no_worker(folder, stop):
     words = "check", "net.py:Net", "--shape", "3x4", "--on", "fp16", "--init", '["hang"]'

@@ -51,10 +51,6 @@ def ops_with_kernel(key: str) -> list[str]:
     return [name.removeprefix("aten::") for name in names if name.startswith("aten::")]
 
 
-def has_kernel(name: str, key: str) -> bool:
-    return torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
-
-
 def without_autocast() -> Any:
     keys = torch._C.DispatchKeySet(torch._C._dispatch_key_parse(f"Autocast{KEY}"))  # type: ignore[arg-type]
     return torch._C._ExcludeDispatchKeyGuard(keys)

@@ -1,11 +1,10 @@
 """Running work in another process, where a crash or a hang costs only that work.
 
 The process is a fresh interpreter that does not import the caller's main script, and no helper
-process outlives it. Work travels by cloudpickle, which carries lambdas and notebook classes.
+process outlives it.
 """
 
 import contextlib
-import io
 import os
 import pickle
 import queue
@@ -15,12 +14,10 @@ import sys
 import threading
 import time
 import traceback
-import types
 from collections.abc import Callable
-from importlib.machinery import PathFinder
 from typing import Any, Self
 
-import cloudpickle
+from torchparity.core.pickling import dumps, loads
 
 Send = Callable[[Any], None]
 
@@ -44,7 +41,7 @@ class Worker:
     """Runs `work(send)`. Whatever it sends comes out of `receive`; what it raises is raised."""
 
     def __init__(self, work: Callable[[Send], None], quiet: bool = True) -> None:
-        job = pickle.dumps(sys.path) + pickle.dumps(_dumps(work))
+        job = pickle.dumps(sys.path) + pickle.dumps(dumps(work))
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", _START],
             stdin=subprocess.PIPE,
@@ -86,7 +83,7 @@ class Worker:
                 raise Died("timed out")
         if message is None:
             raise Died(_cause(self._process.wait()))
-        kind, payload = pickle.loads(message)
+        kind, payload = loads(message)
         if kind == "sent":
             return payload
         raise payload if kind == "raised" else EOFError
@@ -121,52 +118,14 @@ def _serve() -> None:
 
     def send(kind: str, payload: Any) -> None:
         sys.stdout.flush()
-        pickle.dump(cloudpickle.dumps((kind, payload)), mouth)
+        pickle.dump(dumps((kind, payload)), mouth)
         mouth.flush()
 
     threading.Thread(target=follow_parent, daemon=True).start()
     try:
-        pickle.loads(job)(lambda message: send("sent", message))
+        loads(job)(lambda message: send("sent", message))
     except Exception as error:
         error.add_note("".join(traceback.format_tb(error.__traceback__)))
         send("raised", error)
     else:
         send("returned", None)
-
-
-def _dumps(work: Any) -> bytes:
-    """Code that a fresh process could not import, such as a test file's, travels by value."""
-    carried = []
-
-    class Pickler(cloudpickle.Pickler):
-        def reducer_override(self, obj: Any) -> Any:
-            if isinstance(obj, type | types.FunctionType):
-                name = obj.__module__
-                if (
-                    not _importable(name)
-                    and name not in cloudpickle.list_registry_pickle_by_value()
-                ):
-                    carried.append(sys.modules[name])
-                    cloudpickle.register_pickle_by_value(carried[-1])
-            return super().reducer_override(obj)
-
-    buffer = io.BytesIO()
-    try:
-        Pickler(buffer).dump(work)
-    except Exception as error:
-        raise pickle.PicklingError(str(error)) from error
-    finally:
-        for module in carried:
-            cloudpickle.unregister_pickle_by_value(module)
-    return buffer.getvalue()
-
-
-def _importable(name: str) -> bool:
-    file = getattr(sys.modules.get(name), "__file__", None)
-    if file is None or "site-packages" in file:
-        return True
-    top, *rest = name.split(".")
-    spec = next(filter(None, (finder.find_spec(top, None) for finder in sys.meta_path)), None)
-    for part in rest:
-        spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or []))
-    return spec is not None and spec.origin in (file, "frozen")
