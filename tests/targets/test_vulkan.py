@@ -40,10 +40,16 @@ def test_its_fp16_scalar_fault_is_located(there):
 
 
 def test_fallbacks_to_the_cpu_are_not_checked(there):
-    bessel, x = torch.special.bessel_j0, torch.randn(4)
-    (found,) = there(lambda: check(lambda x: bessel(x) + x, x, on="vulkan")).results
-    assert found.status == "pass" and "to the CPU" in found.unchecked["aten::special_bessel_j0"]
-    (found,) = there(lambda: check(lambda x: bessel(x.view(2, 2)), x, on="vulkan")).results
+    def silent(x):
+        return torch.fake_quantize_per_tensor_affine(x.view(2, 2), 0.1, 0, -99, 99)
+
+    def announced(x):
+        return silent(x).sum() + torch.fft.rfft(x).abs()
+
+    (found,) = there(lambda: check(announced, torch.randn(4), on="vulkan", no_grad=True)).results
+    ops = [name for name, why in found.unchecked.items() if "to the CPU" in why]
+    assert found.status == "pass" and len(ops) == 2 and "aten::abs" in ops
+    (found,) = there(lambda: check(silent, torch.randn(4), on="vulkan")).results
     assert found.status == "skip"
 
 

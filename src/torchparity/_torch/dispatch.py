@@ -65,3 +65,23 @@ def boxed_positions(op: Any) -> tuple[int, ...]:
     if torch._C._should_allow_numbers_as_tensors(op_name(op)):
         return ()
     return tuple(i for i, a in enumerate(op._schema.arguments) if str(a.type) == "Tensor")
+
+
+@cache
+def has_own_kernel(op: Any, device: str) -> bool:
+    """False for an op that only a catch-all fallback of the device could run."""
+    key, has = (
+        torch._C._dispatch_key_for_device(device),
+        torch._C._dispatch_has_kernel_for_dispatch_key,
+    )
+    if any(
+        has(op.name(), k) for k in (key, "CompositeExplicitAutograd", "CompositeImplicitAutograd")
+    ):
+        return True
+    if not has(op.name(), "CompositeExplicitAutogradNonFunctional"):
+        return False
+    # Either a structured op, which runs as its `out=` variant, or one made of other ops.
+    packet = getattr(torch.ops.aten, op_name(op).removesuffix("_"), op.overloadpacket)
+    variants = (getattr(packet, name) for name in packet.overloads())
+    kernels = [v.name() for v in variants if written_arguments(v) and has(v.name(), "CPU")]
+    return not kernels or any(has(name, key) for name in kernels)

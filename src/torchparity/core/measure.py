@@ -59,7 +59,10 @@ class Ruler:
         actual, exact = flat(actual), None if exact is None else flat(exact)
         squares = worst = 0.0
         for start in range(0, len(actual), _CHUNK):
-            error = self.errors(actual, exact, slice(start, start + _CHUNK))
+            part = slice(start, start + _CHUNK)
+            if len(actual) > _CHUNK and actual[part].equal(self.expected[part]):
+                continue
+            error = self.errors(actual, exact, part)
             squares += error.dot(error).item()
             worst = max(worst, error.max().item())
         # Zeros do not count, or one wrong row of an embedding's gradient would average out.

@@ -21,7 +21,8 @@ from torchparity.core.pickling import dumps, loads
 
 Send = Callable[[Any], None]
 
-_START = f"""import pickle, sys
+_START = f"""import gc, pickle, sys
+gc.set_threshold(100_000)  # imports and tracers make many objects, and little garbage
 sys.path[:] = pickle.load(sys.stdin.buffer)
 from {__name__} import _serve
 _serve()"""

@@ -10,9 +10,10 @@ from torch import nn
 
 from torchparity.core import copying
 from torchparity.core.draws import Neutralised, Redraw
+from torchparity.core.noise.decisions import Decisions
 from torchparity.core.noise.jitter import Jitter
 from torchparity.core.noise.lower import Rounding, RoundOperands, RoundResults
-from torchparity.core.noise.shake import Shake, ShuffleTies
+from torchparity.core.noise.shake import Shake
 from torchparity.core.noise.widen import widened, widening
 from torchparity.core.observe import Observation, Runner, observe
 from torchparity.core.trial import HALVES, Trial
@@ -45,6 +46,8 @@ class Reference:
         self._runs: dict[Hashable, tuple[Runner | None, list[Observation]]] = {}
         self._alone: dict[int, bool] = {}
         self._read_only = False
+        self.has_kinks = False
+        """Whether a shaken run has met an op that could jump."""
         self.random = False
         """Whether the model draws from torch's generator."""
         self.written: set[str] = set()
@@ -95,6 +98,9 @@ class Reference:
         del self._runs[jitter]
         return seen
 
+    def _note_kink(self) -> None:
+        self.has_kinks = True
+
     def _stands_alone(self, index: int) -> bool:
         """Whether the call gives the very same values without the calls before it."""
         if index not in self._alone:
@@ -142,7 +148,7 @@ class Reference:
         return Runner(module, module, convert, partial(stacked, contexts))
 
     def _shaken(self, jitter: Jitter) -> Runner:
-        modes = partial(ShuffleTies, jitter.seed), partial(Shake, jitter)
+        modes = partial(Decisions, jitter.seed, self._note_kink), partial(Shake, jitter)
         runner = self._runner(None, jitter, *modes)
         for parameter in runner.module.parameters():
             # Results are shaken anyway. This is for a first layer whose input is whole numbers.
@@ -156,7 +162,7 @@ class Reference:
         if every_op and any(isinstance(m, nn.LSTM) for m in self.trial.module.modules()):
             modes.append(_unfused)
         if jitter.amplitude:
-            modes.append(partial(ShuffleTies, jitter.seed))
+            modes.append(partial(Decisions, jitter.seed, self._note_kink))
         runner = self._runner(None, rounding, *modes)
         rounding.install(runner.module)
         return runner

@@ -163,6 +163,9 @@ class _Evidence:
                 for c in pending
                 if jumped and not c.undecided and c.gap.within(reach[c.name].at_least(c.limit))
             }
+            far = not any(c.gap.within(reach[c.name].times(16)) or c.undecided for c in pending)
+            if number and far and not self._reference.has_kinks:
+                break  # nothing can jump, so no sample will come near
             idle = 0 if sum(c.undecided for c in pending) < undecided else idle + 1
         return explained
 

@@ -35,6 +35,23 @@ def is_replayable(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> boo
     return not _UNDEFINED.fullmatch(op_name(op))
 
 
+def is_right_view(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether a view op gives the same memory in the right geometry. It takes no copy to tell."""
+    source = args[0]
+    try:
+        size = source.untyped_storage().nbytes() // source.itemsize
+        twin = torch.empty(size, dtype=source.dtype, device="meta").as_strided(*_geometry(source))
+        results = (nest.tensors(op(t, *args[1:], **kwargs)).values() for t in (source, twin))
+        pairs = list(zip(*results, strict=True))
+    except Exception:
+        return False
+    return all(_shares(a, source) and _geometry(a) == _geometry(b) for a, b in pairs)
+
+
+def _geometry(tensor: torch.Tensor) -> tuple[Any, Any, Any]:
+    return tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
 class KernelCall:
     """Made before the op runs, to keep its arguments with their strides and overlaps."""
 
@@ -154,12 +171,14 @@ class KernelCall:
             for name, tensor in before.items()
         ):
             return None
-        memory = {name: _memory(tensor).clone() for name, tensor in after.items()}
+        memory = {name: _memory(tensor) for name, tensor in after.items()}
+        if self.written:
+            memory = {name: data.clone() for name, data in memory.items()}
         for name in self.written:
             for other, tensor in after.items():
                 if _shares(tensor, after[name]) and before[name].numel():
-                    layout = after[name].shape, after[name].stride(), after[name].storage_offset()
-                    memory[other].view(tensor.dtype).as_strided(*layout).copy_(before[name])
+                    place = memory[other].view(tensor.dtype).as_strided(*_geometry(after[name]))
+                    place.copy_(before[name])
         for name, tensor in before.items():
             if not memory[name].equal(_memory(tensor)):
                 what = "memory outside this view" if name in self.written else "it"
@@ -179,5 +198,7 @@ def _shares(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def _memory(tensor: torch.Tensor) -> torch.Tensor:
-    """All the bytes of its storage."""
-    return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+    """All the bits of its storage."""
+    storage = tensor.untyped_storage()
+    word = torch.int64 if storage.nbytes() % 8 == 0 else torch.uint8  # far quicker to compare
+    return torch.empty(0, dtype=word).set_(storage)

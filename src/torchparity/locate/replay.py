@@ -20,7 +20,7 @@ from torchparity.core.sites import Site
 from torchparity.core.target import Target
 from torchparity.core.trial import Trial
 from torchparity.locate.follow import Follower, Place
-from torchparity.locate.kernel import KernelCall, is_replayable
+from torchparity.locate.kernel import KernelCall, is_replayable, is_right_view
 from torchparity.locate.strays import Origins
 
 
@@ -65,6 +65,8 @@ class _Replay(Follower):
         """With a certain difference, the story of an error, or `None` if noise may explain it."""
 
     def handle(self, place: Place, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if op.is_view and is_right_view(op, args, kwargs) and not args[0].is_cpu:
+            return op(*args, **kwargs)
         devices = [t.device for t in nest.tensors((args, kwargs)).values()] + [kwargs.get("device")]
         call = None
         if any(device is not None and device.type == self._device.type for device in devices):

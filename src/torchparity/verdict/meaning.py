@@ -73,7 +73,7 @@ def left_unclear(result: Result, outcome: Outcome, trouble: str) -> Result:
 
 def with_fallbacks(result: Result, fallbacks: Fallbacks) -> Result:
     unchecked = result.unchecked | dict.fromkeys(fallbacks.ops, "the device left it to the CPU")
-    if fallbacks.everything and result.status == "pass":
+    if fallbacks.ops and not fallbacks.computed and result.status == "pass":
         reason = "the device left every op to the CPU"
         return replace(result, status="skip", reason=reason, checked=[], unchecked=unchecked)
     return replace(result, unchecked=unchecked)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torchparity._torch.dispatch import AtenMode, named_arguments, op_name, writes_first_argument
+from torchparity._torch.dispatch import AtenMode, op_name, writes_first_argument
 from torchparity.core.noise.jitter import Jitter
 
 _ROUNDS = re.compile(
@@ -63,7 +63,6 @@ _DRIFTS: dict[str, Drift] = {
     r"upsample_.*": lambda args, part, _: max(*args[0].shape[2:], *part.shape[2:]) / 8,
 }
 """How many times more than once an op may round, from its arguments and its results."""
-_TIES_UNSPECIFIED = ("topk", "sort", "kthvalue", "median", "nanmedian", "mode")
 
 
 class Shake(AtenMode):
@@ -90,23 +89,6 @@ class Shake(AtenMode):
         if part.itemsize >= 4 and (rule := _drift_rule(name)):  # half types compute in float32
             drift = min(max(rule(args, part, result), 1), _MOST_DRIFT)
         return Jitter(self._jitter.seed, self._jitter.amplitude * drift)(part)
-
-
-class ShuffleTies(AtenMode):
-    """Breaks ties at random in the ops for which torch promises no order."""
-
-    def __init__(self, seed: int) -> None:
-        super().__init__()
-        self._generator = torch.Generator().manual_seed(seed)
-
-    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if op_name(op) in _TIES_UNSPECIFIED and args[0].dim():
-            given = named_arguments(op, args, kwargs)
-            if "dim" in given and not given.get("stable") and "indices" not in given:
-                order = torch.randperm(args[0].shape[given["dim"]], generator=self._generator)
-                values, indices = op(args[0].index_select(given["dim"], order), *args[1:], **kwargs)
-                return values, order[indices]
-        return op(*args, **kwargs)
 
 
 @cache
