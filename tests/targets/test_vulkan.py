@@ -48,7 +48,7 @@ def test_fallbacks_to_the_cpu_are_not_checked(there):
 
     (found,) = there(lambda: check(announced, torch.randn(4), on="vulkan", no_grad=True)).results
     ops = [name for name, why in found.unchecked.items() if "to the CPU" in why]
-    assert found.status == "pass" and len(ops) == 2 and "aten::abs" in ops
+    assert found.status == "pass" and len(ops) == 2 and "abs" in ops
     (found,) = there(lambda: check(silent, torch.randn(4), on="vulkan")).results
     assert found.status == "skip"
 

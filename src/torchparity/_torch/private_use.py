@@ -52,5 +52,5 @@ def ops_with_kernel(key: str) -> list[str]:
 
 
 def without_autocast() -> Any:
-    keys = torch._C.DispatchKeySet(torch._C._dispatch_key_parse(f"Autocast{KEY}"))  # type: ignore[arg-type]
+    keys = torch._C.DispatchKeySet(torch._C._dispatch_key_parse(f"Autocast{KEY}"))
     return torch._C._ExcludeDispatchKeyGuard(keys)

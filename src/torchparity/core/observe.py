@@ -156,7 +156,7 @@ def on_cpu(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_nested:
         return torch.nested.to_padded_tensor(tensor, 0)
     if tensor.dtype == torch.complex32:  # which hardly any op takes
-        return tensor.cfloat()
+        return tensor.to(torch.complex64)
     if tensor.is_quantized:
         return tensor.dequantize()
     return tensor.to_dense().resolve_conj().resolve_neg()

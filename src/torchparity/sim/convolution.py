@@ -65,9 +65,11 @@ class _Geometry:
         padded = columns.new_zeros(len(small), channels, *sizes)
         windows = self.windows(padded, small.shape[2:])
         for tap in itertools.product(*map(range, self.kernel)):  # windows overlap, taps do not
-            windows[:, :, *tap] += columns[:, :, *tap]
-        crop = (slice(pad, pad + size) for size, pad in zip(large, self.padding, strict=True))
-        return padded[(slice(None), slice(None), *crop)]
+            index: Any = (slice(None), slice(None), *tap)
+            windows[index] += columns[index]
+        for axis, (size, pad) in enumerate(zip(large, self.padding, strict=True), 2):
+            padded = padded.narrow(axis, pad, size)
+        return padded
 
     def correlate(self, large: Tensor, small: Tensor) -> Tensor:
         columns, _ = self.columns(large, small.shape[2:])
