@@ -91,14 +91,17 @@ class Result:
 
 @dataclass(frozen=True)
 class Report:
-    """The results of one check, in the order of its targets. True if they all passed."""
+    """The results of a check, sweep or audit. True if its exit code is 0."""
 
     results: list[Result]
 
     @property
     def exit_code(self) -> int:
-        statuses = {result.status for result in self.results}
-        return 1 if statuses & {"fail", "error"} else 2 if "skip" in statuses else 0
+        """1 for any `fail` or `error`; else 2 if some target could not be checked at all."""
+        if any(result.status in ("fail", "error") for result in self.results):
+            return 1
+        passed = {result.target for result in self.results if result.status == "pass"}
+        return 0 if passed and all(result.target in passed for result in self.results) else 2
 
     @property
     def ok(self) -> bool:
