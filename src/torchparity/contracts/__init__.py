@@ -1,0 +1,1 @@
+"""The constructor audit: one function per contract."""
