@@ -5,12 +5,16 @@ from torchparity.catalog.families import (
     attention,
     containers,
     convolutions,
+    functional,
     linear,
     losses,
     norms,
+    optimizers,
     pooling,
+    quantized,
     recurrent,
     reshaping,
+    simulated,
 )
 
 _FAMILIES = (
@@ -24,5 +28,9 @@ _FAMILIES = (
     attention,
     losses,
     containers,
+    functional,
+    optimizers,
+    simulated,
+    quantized,
 )
 ENTRIES = [entry for family in _FAMILIES for entry in family.ENTRIES]

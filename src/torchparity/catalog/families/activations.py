@@ -1,13 +1,15 @@
 """Activations and dropout."""
 
-from torchparity.catalog.entry import FLAG, LAYOUT, PHASE, SHAPES, Axes, Entry, randn
-from torchparity.catalog.tensors import CHANNELS
+from typing import Any
+
+from torchparity.catalog.entry import FLAG, LAYOUT, PHASE, SHAPES, Axes, Entry, Variant, randn
+from torchparity.catalog.tensors import CHANNELS, normal
 
 # Wide enough to reach every piece of ReLU6 and Hardswish.
 wide = randn(CHANNELS, 6, scale=4)
 
 _INPLACE: Axes = {"inplace": FLAG}
-_POINTWISE: dict[str, Axes] = {
+_ACTIVATIONS: dict[str, Axes] = {
     "CELU": {"alpha": (1.0, 0.5), **_INPLACE},
     "ELU": {"alpha": (1.0, 0.5), **_INPLACE},
     "GELU": {"approximate": ("none", "tanh")},
@@ -45,8 +47,22 @@ _DROPOUT_SHAPES = {
     "FeatureAlphaDropout": (CHANNELS, 2, 3),
 }
 
+# A prime length fills whole vector registers and leaves a remainder, which has code of its own.
+_SIZES = {"small": (2, CHANNELS, 6), "long": (131,)}
+
+
+def _sized(v: Variant) -> tuple[Any, ...]:
+    return (normal(*_SIZES[v["length"]]) * 4,)
+
+
+def _activation(name: str, options: Axes) -> Entry:
+    if "dim" in options or "num_parameters" in options:
+        return Entry(name, options, wide)
+    return Entry(name, options, _sized, {"length": tuple(_SIZES), **LAYOUT})
+
+
 ENTRIES = [
-    *(Entry(name, options, wide) for name, options in _POINTWISE.items()),
+    *(_activation(name, options) for name, options in _ACTIVATIONS.items()),
     Entry("Softmax2d", {}, randn(CHANNELS, 2, 3), SHAPES),
     Entry(
         "RReLU",

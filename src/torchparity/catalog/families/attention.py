@@ -128,8 +128,14 @@ _ATTENTION_RULES: list[Rule] = [
     lambda need_weights, average_attn_weights: need_weights or average_attn_weights,
 ]
 # The fused kernels of inference run only when all of these meet.
-_FUSED = [
+_FUSED: list[dict[str, Any]] = [
     {"batch_first": True, **extra} for extra in ({}, {"mask": "bool_mask"}, {"key_padding": True})
+]
+# Each on its own too: in a runtime that lacks another option of a row, that row tests nothing.
+_ALONE: list[dict[str, Any]] = [
+    *({"mask": mask} for mask in _CALL["mask"]),
+    {"key_padding": True},
+    {"batch": "unbatched"},
 ]
 
 ENTRIES = [
@@ -154,10 +160,10 @@ ENTRIES = [
             **_CALL,
         },
         _ATTENTION_RULES,
-        also=[{**row, "self_attention": True} for row in _FUSED],
+        also=[*_ALONE, *({**row, "self_attention": True} for row in _FUSED)],
     ),
-    Entry("TransformerEncoderLayer", _LAYER, _encode, _CALL, also=_FUSED),
-    Entry("TransformerDecoderLayer", _LAYER, _decode, _CALL),
+    Entry("TransformerEncoderLayer", _LAYER, _encode, _CALL, also=_ALONE + _FUSED),
+    Entry("TransformerDecoderLayer", _LAYER, _decode, _CALL, also=_ALONE),
     Entry(
         "TransformerEncoder",
         {
@@ -168,17 +174,20 @@ ENTRIES = [
         },
         _encode,
         _CALL,
+        also=_ALONE,
     ),
     Entry(
         "TransformerDecoder",
         {"decoder_layer": _layers(nn.TransformerDecoderLayer), "num_layers": (1, 2), "norm": _NORM},
         _decode,
         _CALL,
+        also=_ALONE,
     ),
     Entry(
         "Transformer",
         {**_LAYER, "num_encoder_layers": (1,), "num_decoder_layers": (1,)},
         _transform,
         _CALL,
+        also=_ALONE,
     ),
 ]

@@ -71,6 +71,7 @@ ENTRIES = [
             lambda mode, weighted: mode == "sum" or not weighted,
             lambda bags, include_last_offset: bags != "rows" or not include_last_offset,
         ],
+        also=[{"padding_idx": 1}],
     ),
     Entry(
         "CosineSimilarity",

@@ -58,7 +58,8 @@ def _gaussian(v: Variant) -> tuple[Any, ...]:
 
 
 def _cosine(v: Variant) -> tuple[Any, ...]:
-    return *each(normal, normal)(v), signs(*_rows(v))
+    # A lone pair is a similar one, since a dissimilar one often costs nothing.
+    return *each(normal, normal)(v), signs(*_rows(v)) if v.lead else torch.tensor(1)
 
 
 def _projected(v: Variant) -> tuple[Any, ...]:

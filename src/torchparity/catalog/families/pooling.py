@@ -21,19 +21,17 @@ def _window(dims: int) -> Axes:
 
 def _unpool(dims: int) -> Entry:
     def inputs(v: Variant) -> tuple[Any, ...]:
-        # Windows do not overlap, as the winner among repeated indices is unspecified.
+        # Windows do not overlap, as the winner among repeated indices is unspecified. Unless it is
+        # told the size, the module infers it, and that is right only where the windows tile it.
+        space = SPACE[dims] if v["sized"] else (6,) * dims
         pool = getattr(F, f"max_pool{dims}d")
-        pooled = pool(normal(*v.lead, 2, *SPACE[dims]), **v.options, return_indices=True)
-        return *pooled, {"output_size": SPACE[dims]} if v["sized"] else {}
-
-    def unsized(v: Variant) -> tuple[Any, ...]:
-        pool = getattr(F, f"max_pool{dims}d")
-        return tuple(pool(normal(*v.lead, 2, *[6] * dims), **v.options, return_indices=True))
+        pooled = pool(normal(*v.lead, 2, *space), **v.options, return_indices=True)
+        return *pooled, {"output_size": space} if v["sized"] else {}
 
     return Entry(
         f"MaxUnpool{dims}d",
         {"kernel_size": _KERNELS[dims], "stride": (None, 3), "padding": (0, 1)},
-        lambda v: inputs(v) if v["sized"] else unsized(v),
+        inputs,
         {"sized": ON, **SHAPES},
         [lambda sized, stride, padding: sized or not (stride or padding)],
     )

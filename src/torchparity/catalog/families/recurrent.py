@@ -54,10 +54,15 @@ def sequence(v: Variant) -> tuple[Any, ...]:
     return normal(*shape, 3), *_state(v, layers, *v.lead)
 
 
+def _layer(name: str, options: Axes) -> Entry:
+    alone = [{"batch": batch} for batch in _CALL["batch"]]
+    return Entry(name, {**_STACK, **options}, sequence, _CALL, _RULES, also=alone, finish=_packing)
+
+
 ENTRIES = [
-    Entry("RNN", {**_STACK, **_NONLINEARITY}, sequence, _CALL, _RULES, finish=_packing),
-    Entry("GRU", _STACK, sequence, _CALL, _RULES, finish=_packing),
-    Entry("LSTM", {**_STACK, "proj_size": (0, 2)}, sequence, _CALL, _RULES, finish=_packing),
+    _layer("RNN", _NONLINEARITY),
+    _layer("GRU", {}),
+    _layer("LSTM", {"proj_size": (0, 2)}),
     Entry("RNNCell", {**CELL, **_NONLINEARITY}, step, {**STATE, **SHAPES}),
     Entry("GRUCell", CELL, step, {**STATE, **SHAPES}),
     Entry("LSTMCell", CELL, step, {**STATE, **SHAPES}),
