@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import zoo
-from kit import Apply, backend, blamed, passes, result
+from kit import Apply, Around, backend, blamed, passes, result
 from torch import nn
 
 from torchparity.core.trial import Example
@@ -72,6 +72,48 @@ def test_the_order_of_exact_ties_in_topk_is_free():
     x = torch.tensor([[3.0, 1, 3, 0, 3, 3]])
     assert not backwards(x, 2)[1].equal(x.topk(2)[1])
     passes(lambda x: torch.topk(x, 2)[1], x, on=backend(last_first))
+
+
+@pytest.mark.parametrize("seed", range(40, 60))
+def test_routing_that_flips_in_a_half_type_passes(seed):
+    def route(m, x):
+        weights, chosen = m.gate(x).softmax(-1).topk(2)
+        total = torch.zeros_like(x)
+        for number, expert in enumerate(m.experts):
+            rows, ranks = torch.where(chosen == number)
+            total.index_add_(0, rows, expert(x[rows]) * weights[rows, ranks, None])
+        return total
+
+    torch.manual_seed(seed)
+    experts = nn.ModuleList(nn.Linear(8, 8) for _ in range(4))
+    passes(
+        Around(Apply(route, gate=nn.Linear(8, 4), experts=experts)), torch.randn(18, 8), on="bf16"
+    )
+
+
+def test_outputs_that_rounding_the_input_ruins_are_not_a_pass():
+    def embed(m, t):
+        return m.fc((t[:, None] * 0.5 ** torch.arange(8, dtype=t.dtype)).sin())
+
+    found = result(Apply(embed, fc=nn.Linear(8, 8)), torch.rand(16) * 1000, on="bf16")
+    assert found.status == "skip" and "magnifies" in found.unchecked["output"]
+
+
+def test_an_output_that_is_zero_but_for_rounding():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU())
+    passes(model, torch.ones(2, 3, 8, 8), on="fp16")
+    assert reordered(model, torch.ones(2, 3, 8, 8)).status == "pass"
+
+
+def test_gradients_may_underflow():
+    passes(F.mse_loss, torch.randn(4, 3, 128, 128), torch.randn(4, 3, 128, 128), on="fp16")
+
+
+def test_being_nearer_to_exact_than_eager_passes_with_a_note():
+    def residue(x):
+        return x if torch.compiler.is_exporting() else (x + 1e5) - 1e5
+
+    assert "float64" in passes(residue, torch.randn(8), on="export").notes[0]
 
 
 def test_float64_computing_another_function_lets_no_fault_through():

@@ -43,6 +43,17 @@ def test_a_python_counter_is_baked_in():
     assert found.differences[0].probe == "second call"
 
 
+def test_state_that_shows_only_in_a_later_call_is_still_located():
+    class Late(nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return x * (2 if self.calls > 2 else 1)
+
+    assert blamed(result(Around(Late()), torch.randn(4, 8), on="export"))[:2] == ("body.1", "mul")
+
+
 def test_a_custom_backward():
     class Reverse(torch.autograd.Function):
         @staticmethod

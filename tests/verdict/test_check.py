@@ -95,6 +95,51 @@ def test_a_function_that_closes_over_a_model_is_checked_on_a_copy():
     assert model[0].weight.dtype == torch.float32
 
 
+def test_features_that_a_hook_stores_outside_the_model_are_live():
+    features = {}
+
+    class Reader(nn.Sequential):
+        def forward(self, x):
+            self[0](x)
+            return (features["first"] * 1000).square() / 1e6
+
+    model, x = Reader(nn.Linear(4, 4)), torch.randn(3, 4)
+    model[0].register_forward_hook(lambda module, args, output: features.update(first=output))
+    model(x)
+    assert [r.status for r in check(model, x, on="export,bf16,fp16").results] == [
+        "pass",
+        "pass",
+        "fail",
+    ]
+
+
+class Slotted:
+    __slots__ = ("value",)
+
+    def __init__(self, value):
+        self.value = value
+
+
+@pytest.mark.parametrize(
+    "wrap", [Slotted, lambda y: collections.deque([y]), lambda y: str(y.isinf().any())]
+)
+def test_no_kind_of_output_is_dropped(wrap):
+    assert result(lambda x: (x * 2, wrap(x * 1e6)), torch.rand(4) + 1, on="fp16").status == "fail"
+
+
+def test_a_model_that_needs_gradients_to_run_at_all():
+    def force(m, x):
+        return torch.autograd.grad(m.fc(x).tanh().sum(), x, create_graph=True)[0]
+
+    found = passes(Apply(force, fc=nn.Linear(4, 4)), torch.randn(8, 4), on="fp16")
+    assert list(found.unchecked) == ["calls under no_grad"]
+
+
+def test_scripted_submodules_and_the_callers_autocast():
+    with torch.autocast("cpu"):
+        passes(Around(torch.jit.script(nn.Linear(8, 8))), torch.randn(4, 8), on="fp16")
+
+
 def test_the_callers_world_is_left_as_found():
     def meddle(m, x):
         return m.drop(m.norm(m.fc(x.mul_(2)))).cos()

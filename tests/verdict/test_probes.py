@@ -31,6 +31,12 @@ def test_ids_and_masks_stay_valid():
     assert new_causal.equal(causal) and new_offsets.equal(offsets)
 
 
+def test_padding_stays_under_its_mask():
+    mask = torch.arange(7) < torch.tensor([[7], [4], [2]])
+    ids, new_mask = derived(torch.randint(5, 1000, (3, 7)) * mask, mask)
+    assert (ids != 0).equal(new_mask)
+
+
 @pytest.mark.parametrize(
     "x", [torch.zeros(2, 3), torch.ones(4), torch.tensor(2.5), torch.tensor([1.5, torch.nan, 3])]
 )

@@ -13,6 +13,10 @@ def version(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def gradient_hooks(tensor: torch.Tensor) -> list[Callable[..., Any]]:
+    return list((tensor._backward_hooks or {}).values()) if tensor.requires_grad else []
+
+
 def next_node() -> int:
     """The number that the next node of the backward graph will get."""
     return torch.autograd._get_sequence_nr()

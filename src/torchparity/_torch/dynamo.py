@@ -8,6 +8,7 @@ import torch
 import torch._dynamo
 import torch._functorch.config
 import torch._inductor.config
+import torch.fx.experimental._config
 from torch._dynamo import convert_frame, eval_frame, pgo, utils
 
 
@@ -23,6 +24,12 @@ def backend_named(name: str) -> Callable[..., Any]:
 
 def mark_dynamic(tensor: torch.Tensor, dimension: int) -> None:
     torch._dynamo.maybe_mark_dynamic(tensor, dimension)
+
+
+def sizes_of_one_may_vary() -> Any:
+    """Tracers otherwise take a size of 0 or 1 in the example for a constant."""
+    config: Any = torch.fx.experimental._config
+    return config.patch(backed_size_oblivious=True)
 
 
 class Sandbox:

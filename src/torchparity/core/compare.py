@@ -35,7 +35,9 @@ def compare(
     got, wanted = nest.values(actual, "output"), nest.values(expected, "output")
     precise = {} if exact is None else nest.values(exact, "output")
     if not got and not wanted:
-        raise UsageError("there is nothing to compare: neither side holds a tensor or a number")
+        raise UsageError(
+            "there is nothing to compare: neither side holds a tensor, number or string"
+        )
     shapes = [{name: t.shape for name, t in side.items()} for side in (precise, wanted)]
     if exact is not None and shapes[0] != shapes[1]:
         raise UsageError("`exact` must have the same structure and shapes as `expected`")

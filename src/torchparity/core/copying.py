@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from torchparity._torch.autograd import gradient_hooks
 from torchparity.core import nest
 
 T = TypeVar("T")
@@ -31,6 +32,8 @@ def clone(value: T, convert: Convert | None = None) -> T:
 def parameter_like(parameter: nn.Parameter, data: torch.Tensor) -> nn.Parameter:
     twin = nn.Parameter(data, parameter.requires_grad)
     vars(twin).update(vars(parameter))
+    for hook in gradient_hooks(parameter):
+        twin.register_hook(hook)
     return twin
 
 
@@ -120,6 +123,9 @@ class Copier:
             twin = self._memo[id(value)] = []
             twin.extend(self.copy(part) for part in value)
             return twin
+        if isinstance(value, nn.utils.rnn.PackedSequence):  # whose batch sizes stay on the CPU
+            data, sizes, *orders = value
+            return nest.rebuilt(value, [self.copy(data), sizes.clone(), *map(self.copy, orders)])
         if isinstance(value, tuple):
             return nest.rebuilt(value, [self.copy(part) for part in value])
         if type(value) is set and not value:
@@ -129,7 +135,7 @@ class Copier:
             twin.__dict__.update({key: self.copy(part) for key, part in vars(value).items()})
             return twin
         if isinstance(value, types.FunctionType):
-            return self._function(value) if captured(value) else value
+            return self._function(value) if self._holds_model(value) else value
         if isinstance(value, types.MethodType):
             return types.MethodType(value.__func__, self.copy(value.__self__))
         if type(value) is functools.partial:
@@ -152,17 +158,25 @@ class Copier:
         self._memo.update(memo)
         return twin
 
-    def _function(self, function: types.FunctionType) -> types.FunctionType:
-        def holds_model(value: Any) -> bool:
-            return bool(captured(value))
+    def _holds_model(self, value: Any) -> bool:
+        """Other tensors stay shared: a hook may store features where `forward` reads them."""
+        reached = captured(value).values()
+        if any(isinstance(item, nn.Module) for item in reached):
+            return True
+        root = self._originals[0]
+        if not reached or not isinstance(root, nn.Module):
+            return False
+        own = {id(t) for module in root.modules() for t in nest.tensors(vars(module)).values()}
+        return any(id(item) in own for item in reached)
 
+    def _function(self, function: types.FunctionType) -> types.FunctionType:
         names = function.__code__.co_freevars
-        rebound = {k: v for k, v in _cells(function).items() if holds_model(v)}
+        rebound = {k: v for k, v in _cells(function).items() if self._holds_model(v)}
         cells = {
             name: types.CellType() if name in rebound else cell
             for name, cell in zip(names, function.__closure__ or (), strict=True)
         }
-        named = {k: v for k, v in _globals(function).items() if holds_model(v)}
+        named = {k: v for k, v in _globals(function).items() if self._holds_model(v)}
         scope = dict(function.__globals__) if named else function.__globals__
         twin = types.FunctionType(function.__code__, scope, closure=tuple(cells.values()))
         self._memo[id(function)] = twin

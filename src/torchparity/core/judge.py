@@ -4,6 +4,7 @@ docs/judge.md gives the rule in words, and benchmarks/calibration.py measures th
 """
 
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 import torch
@@ -44,8 +45,10 @@ class Tolerance:
         if rtol is None and atol is None:
             return None
         tolerance = Tolerance(rtol or 0.0, atol or 0.0)
-        if not (0 <= tolerance.rtol < np.inf and 0 <= tolerance.atol < np.inf):
-            raise UsageError(f"rtol and atol must be finite and not negative: got {rtol}, {atol}")
+        if not all(
+            isinstance(x, Real) and 0 <= float(x) < np.inf for x in vars(tolerance).values()
+        ):
+            raise UsageError(f"rtol and atol must be finite numbers from 0 up: {rtol!r}, {atol!r}")
         return tolerance
 
 
@@ -84,7 +87,7 @@ class Comparison:
         self._undecided: torch.Tensor | None = None  # integers or NaN places that differ
         self.ruler: Ruler | None = None
         self.gap = self.limit = self.noise = Gap(0, 0)
-        self.measured = False
+        self.measured = self.rescaled = False
         if not is_inexact(expected):
             self._undecided = self._actual != self._expected
             return
@@ -125,8 +128,13 @@ class Comparison:
     def use_scale(self, typical: float) -> None:
         """Measure against `typical`, for a value that is zero but for noise."""
         if self.ruler is not None and typical > self.ruler.typical:
-            self.ruler.typical = typical
+            self.ruler.typical, self.rescaled = typical, True
             self.gap = self.ruler.gap(self._actual, self._exact)
+
+    def share_beyond(self, error: float) -> float:
+        if self.ruler is None:
+            return 0.0
+        return (self.ruler.errors(self._actual, self._exact) > error).float().mean().item()
 
     def spread(self, sample: torch.Tensor) -> Gap:
         """How far another honest run is from the reference."""

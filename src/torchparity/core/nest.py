@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import enum
 import types
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 
 _OPAQUE = (torch.nn.Module, type, types.ModuleType, types.FunctionType, types.MethodType, enum.Enum)
+_SEQUENCES = (tuple, list, deque)
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -21,13 +23,15 @@ def tensors(value: Any, name: str = "") -> dict[str, torch.Tensor]:
 
 
 def values(value: Any, name: str) -> dict[str, torch.Tensor]:
-    """Like `tensors`, with numbers and numpy arrays turned into tensors as well."""
+    """Like `tensors`, with numbers, strings and numpy arrays turned into tensors as well."""
     found = {}
     for key, leaf in leaves(value, name):
         if isinstance(leaf, torch.Tensor):
             found[key] = leaf
         elif isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc":
             found[key] = torch.from_numpy(np.array(leaf, order="C"))
+        elif isinstance(leaf, str):
+            found[key] = torch.tensor(list(leaf.encode(errors="replace")), dtype=torch.uint8)
         elif isinstance(leaf, _NUMBERS + _SYMBOLIC):
             found[key] = torch.scalar_tensor(leaf, dtype=_dtype_of(leaf))  # type: ignore[arg-type]
     return found
@@ -40,8 +44,8 @@ def leaves(value: Any, name: str = "", above: tuple[int, ...] = ()) -> Iterator[
     elif id(value) not in above:
         record = _is_record(value)
         for key, part in parts.items():
-            # The numbers in an arbitrary object are its settings, not results.
-            if record or not isinstance(part, _NUMBERS):
+            # The numbers and strings in an arbitrary object are its settings, not results.
+            if record or not isinstance(part, (*_NUMBERS, str)):
                 yield from leaves(part, _join(name, key), (*above, id(value)))
 
 
@@ -60,7 +64,7 @@ def replace(
     new = {k: replace(p, swap, _join(name, k), (*above, id(value))) for k, p in parts.items()}
     if all(new[key] is part for key, part in parts.items()):
         return value
-    if isinstance(value, tuple | list):
+    if isinstance(value, _SEQUENCES):
         return rebuilt(value, list(new.values()))
     twin = copy.copy(value)
     for key, part in new.items():
@@ -71,7 +75,7 @@ def replace(
     return twin
 
 
-def rebuilt(sequence: tuple[Any, ...] | list[Any], items: list[Any]) -> Any:
+def rebuilt(sequence: Any, items: list[Any]) -> Any:
     """A sequence of the same type with other items."""
     return getattr(type(sequence), "_make", type(sequence))(items)
 
@@ -79,7 +83,7 @@ def rebuilt(sequence: tuple[Any, ...] | list[Any], items: list[Any]) -> Any:
 def _parts(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, torch.Tensor):
         return None
-    if isinstance(value, tuple | list):
+    if isinstance(value, _SEQUENCES):
         return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))
     if isinstance(value, Mapping):
         return dict(value.items())
@@ -87,11 +91,13 @@ def _parts(value: Any) -> dict[Any, Any] | None:
         return None
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return getattr(value, "__dict__", None)
+    slots = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
+    slotted = {n: getattr(value, n) for n in slots if not n.startswith("__") and hasattr(value, n)}
+    return slotted | getattr(value, "__dict__", {}) if slotted else getattr(value, "__dict__", None)
 
 
 def _is_record(value: Any) -> bool:
-    kinds = tuple | list | Mapping | types.SimpleNamespace
+    kinds = *_SEQUENCES, Mapping, types.SimpleNamespace
     return isinstance(value, kinds) or dataclasses.is_dataclass(value)
 
 

@@ -5,6 +5,8 @@ process outlives it.
 """
 
 import contextlib
+import gc
+import multiprocessing
 import os
 import pickle
 import queue
@@ -21,8 +23,7 @@ from torchparity.core.pickling import dumps, loads
 
 Send = Callable[[Any], None]
 
-_START = f"""import gc, pickle, sys
-gc.set_threshold(100_000)  # imports and tracers make many objects, and little garbage
+_START = f"""import pickle, sys
 sys.path[:] = pickle.load(sys.stdin.buffer)
 from {__name__} import _serve
 _serve()"""
@@ -83,14 +84,14 @@ class Worker:
             if time.monotonic() > end:
                 raise Died("timed out")
         if message is None:
-            raise Died(_cause(self._process.wait()))
+            raise Died(cause_of_exit(self._process.wait()))
         kind, payload = loads(message)
         if kind == "sent":
             return payload
         raise payload if kind == "raised" else EOFError
 
 
-def _cause(code: int) -> str:
+def cause_of_exit(code: int) -> str:
     if code < 0:
         memory = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
         return f"crashed with {signal.Signals(-code).name}{memory}"
@@ -103,26 +104,38 @@ def _kill_group(leader: int) -> None:
         os.killpg(leader, signal.SIGKILL)
 
 
-def _serve() -> None:
+def become_worker(wait_for_parent: Callable[[], object], quiet: bool = False) -> None:
+    """Claim this process. It ends, with all that it started, when `wait_for_parent` returns."""
     global _serving
     _serving = True
+    gc.set_threshold(100_000)  # imports and tracers make many objects, and little garbage
+    multiprocessing.set_start_method(None, force=True)  # the platform's, as models expect
+    with contextlib.suppress(PermissionError, AttributeError):
+        os.setsid()
+    if quiet:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    os.dup2(2, 1)
+
+    def follow_parent() -> None:
+        wait_for_parent()
+        _kill_group(os.getpid())
+        os._exit(1)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+
+
+def _serve() -> None:
     job = pickle.load(sys.stdin.buffer)
     # The pipes move to new descriptors, since C++ backends write to the standard ones directly.
     ear, mouth = os.dup(0), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-
-    def follow_parent() -> None:
-        os.read(ear, 1)  # the parent has no more to say, so this returns only when it is gone
-        _kill_group(os.getpid())
-        os._exit(1)
+    become_worker(lambda: os.read(ear, 1))  # the parent has no more to say
 
     def send(kind: str, payload: Any) -> None:
         sys.stdout.flush()
         pickle.dump(dumps((kind, payload)), mouth)
         mouth.flush()
 
-    threading.Thread(target=follow_parent, daemon=True).start()
     try:
         loads(job)(lambda message: send("sent", message))
     except Exception as error:

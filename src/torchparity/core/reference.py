@@ -10,12 +10,12 @@ from torch import nn
 
 from torchparity.core import copying
 from torchparity.core.draws import Neutralised, Redraw
-from torchparity.core.noise.decisions import Decisions
+from torchparity.core.noise.decisions import Decisions, Kinks
 from torchparity.core.noise.jitter import Jitter
 from torchparity.core.noise.lower import Rounding, RoundOperands, RoundResults
 from torchparity.core.noise.shake import Shake
 from torchparity.core.noise.widen import widened, widening
-from torchparity.core.observe import Observation, Runner, observe
+from torchparity.core.observe import Observation, Runner, facet_of, observe
 from torchparity.core.trial import HALVES, Trial
 
 Context = Callable[[], AbstractContextManager[Any]]
@@ -46,8 +46,7 @@ class Reference:
         self._runs: dict[Hashable, tuple[Runner | None, list[Observation]]] = {}
         self._alone: dict[int, bool] = {}
         self._read_only = False
-        self.has_kinks = False
-        """Whether a shaken run has met an op that could jump."""
+        self.kinks = Kinks()
         self.random = False
         """Whether the model draws from torch's generator."""
         self.written: set[str] = set()
@@ -98,8 +97,16 @@ class Reference:
         del self._runs[jitter]
         return seen
 
-    def _note_kink(self) -> None:
-        self.has_kinks = True
+    def needs_only(self, calls: list[int]) -> bool:
+        """Whether the last of these calls gives the same outputs without the other calls."""
+        runner, expected = self._runner(), self.expected[calls[-1]]
+        try:
+            seen = [observe(runner, self.trial, index) for index in calls][-1]
+        except Exception:
+            return False
+        return all(
+            seen[n].equal(t) for n, t in expected.items() if facet_of(n) == "outputs" and n in seen
+        )
 
     def _stands_alone(self, index: int) -> bool:
         """Whether the call gives the very same values without the calls before it."""
@@ -148,7 +155,7 @@ class Reference:
         return Runner(module, module, convert, partial(stacked, contexts))
 
     def _shaken(self, jitter: Jitter) -> Runner:
-        modes = partial(Decisions, jitter.seed, self._note_kink), partial(Shake, jitter)
+        modes = partial(Decisions, jitter.seed, self.kinks), partial(Shake, jitter)
         runner = self._runner(None, jitter, *modes)
         for parameter in runner.module.parameters():
             # Results are shaken anyway. This is for a first layer whose input is whole numbers.
@@ -162,7 +169,7 @@ class Reference:
         if every_op and any(isinstance(m, nn.LSTM) for m in self.trial.module.modules()):
             modes.append(_unfused)
         if jitter.amplitude:
-            modes.append(partial(Decisions, jitter.seed, self._note_kink))
+            modes.append(partial(Decisions, jitter.seed, self.kinks))
         runner = self._runner(None, rounding, *modes)
         rounding.install(runner.module)
         return runner

@@ -1,7 +1,7 @@
 """What a check found. These fields are the JSON schema."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 _MOST_SHOWN = 4
 
@@ -60,6 +60,16 @@ class Result:
     other_culprits: list[Culprit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
+
+    @staticmethod
+    def from_fields(fields: dict[str, Any]) -> "Result":
+        """The reverse of `dataclasses.asdict`."""
+        nested: dict[str, Any] = {
+            "differences": [Difference(**found) for found in fields["differences"]],
+            "culprit": fields["culprit"] and Culprit(**fields["culprit"]),
+            "other_culprits": [Culprit(**found) for found in fields["other_culprits"]],
+        }
+        return Result(**fields | nested)
 
     def explanation(self) -> list[str]:
         """Lines that say what went wrong and where. The first is a heading."""
@@ -121,6 +131,39 @@ class Report:
             if explanation := result.explanation():
                 lines += ["", *explanation]
         return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A disagreement with the parity table, or a fault of the suite or the table itself."""
+
+    subject: str
+    target: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.subject}{f' on {self.target}' if self.target else ''} {self.text}"
+
+
+@dataclass(frozen=True)
+class SweepReport(Report):
+    problems: list[Problem] = field(default_factory=list)
+    tabled: bool = False
+    """Whether a parity table says which failures are known."""
+    incomplete: bool = False
+    """Whether a target could not run at all, or a case that no table excuses is broken."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        plain = 0 if self.tabled else super().exit_code
+        return 1 if self.problems or plain == 1 else 2 if self.incomplete else plain
+
+    def __str__(self) -> str:
+        failures = [r for r in self.results if r.status != "pass" and not self.tabled]
+        lines = [f"{sum(r.status == 'pass' for r in self.results)} of {len(self.results)} pass"]
+        lines += [f"{r.subject} on {r.target}: {r.status}: {r.reason}" for r in failures]
+        return "\n".join([*lines, *map(str, self.problems), *self.notes])
 
 
 def _some(names: list[str]) -> str:

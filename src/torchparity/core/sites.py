@@ -14,9 +14,9 @@ import torch
 import torch.fx.traceback
 from torch.overrides import TorchFunctionMode
 
-from torchparity.core.observe import enter_model
-
 _OURS = (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)))
+_ENTRANCES = ("enter_model", "forward")
+"""Our functions that call the model. What lies further out is not the model."""
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
 
 
@@ -43,9 +43,12 @@ def is_users(file: str) -> bool:
 def current_site() -> Site | None:
     """The innermost frame of the running model that is the user's."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code is not enter_model.__code__:
-        if is_users(frame.f_code.co_filename):
-            return Site(frame.f_code.co_filename, frame.f_lineno)
+    while frame is not None:
+        code = frame.f_code
+        if is_users(code.co_filename):
+            return Site(code.co_filename, frame.f_lineno)
+        if code.co_name in _ENTRANCES and code.co_filename.startswith(_OURS[1] + os.sep):
+            break
         frame = frame.f_back
     return None
 

@@ -27,11 +27,11 @@ def reseed(seed: int) -> None:
 
 @contextmanager
 def preserved() -> Iterator[None]:
-    """Run with autograd on, and then put back the caller's random state and flags."""
+    """Run with autograd on and autocast off, then put back the random state and flags."""
     states = torch.get_rng_state(), random.getstate(), np.random.get_state()
     dtype = torch.get_default_dtype()
     try:
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
             yield
     finally:
         torch.set_rng_state(states[0])

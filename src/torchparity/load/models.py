@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from torchparity.core.case import Case
 from torchparity.core.errors import UsageError
 from torchparity.core.trial import Example
 from torchparity.load import examples, objects
@@ -23,6 +24,10 @@ def build(
 
         return hub.load(model.removeprefix("hf:"), kwargs)
 
+    if isinstance(model, Case):
+        with objects.users_code("building it"):
+            return _unpacked(model.id, model.build())
+
     name = model if isinstance(model, str) else getattr(model, "__name__", "the model")
     value = objects.named(model) if isinstance(model, str) else model
     if not callable(value):
@@ -35,7 +40,10 @@ def build(
 
     hint = " (give constructor arguments with --init)" * (not init and not _needs_nothing(value))
     with objects.users_code(f"building {name}{hint}"):
-        built = value(*args, **kwargs)
+        return _unpacked(name, value(*args, **kwargs))
+
+
+def _unpacked(name: str, built: Any) -> tuple[Callable[..., Any], Example | None]:
     parts = built if isinstance(built, tuple | list) else (built,)
     if not 1 <= len(parts) <= 3 or not callable(parts[0]):
         raise UsageError(

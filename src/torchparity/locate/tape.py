@@ -64,6 +64,7 @@ class Tape:
             output = module(*args, **kwargs)
         kept |= {name: id(tensor) for name, tensor in nest.tensors(output, "output").items()}
         kept |= {f"buffer.{name}": id(buffer) for name, buffer in module.named_buffers()}
+        kept |= {name: id(t) for name, t in Example("", args, kwargs).tensors().items()}
         passed.update({v.key for step in recorder.steps for v in step.outputs.values()} - state)
 
     def origin(self, name: str) -> Step | None:

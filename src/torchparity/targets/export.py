@@ -1,12 +1,13 @@
 """`torch.export`, run through the program's own module."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
 from torch import nn
 
+from torchparity._torch.dynamo import sizes_of_one_may_vary
 from torchparity.core.observe import Runner
 from torchparity.core.target import Watcher, Way
 from torchparity.core.trial import Example
@@ -28,7 +29,8 @@ class Export(Way):
         return Export(watcher)
 
     def _export(self, flat: Flat) -> FlatCall:
-        program = torch.export.export(flat, flat.sample(), dynamic_shapes=flat.dynamic_shapes)
+        with sizes_of_one_may_vary() if flat.dynamic_shapes else nullcontext():
+            program = torch.export.export(flat, flat.sample(), dynamic_shapes=flat.dynamic_shapes)
         graph = program.module()
         # It shares the module's parameters and buffers, so state is still read from the module.
         return Watching(graph, self.watcher).run if self.watcher else graph

@@ -35,11 +35,7 @@ class Flat(Wrapper):
     def __init__(self, module: nn.Module, examples: Sequence[Example]) -> None:
         super().__init__(module)
         dynamic = dynamic_dimensions(examples)
-
-        def can_vary(example: Example) -> bool:  # tracers take a size of 0 or 1 for a constant
-            return all(t.shape[d] > 1 for n, t in example.tensors().items() for d in dynamic[n])
-
-        self.calling = _Calling(next(filter(can_vary, examples), examples[0]).copied())
+        self.calling = _Calling(examples[0].copied())
         self.names = list(self.calling.example.tensors())
         self.dynamic_shapes = None
         if any(dynamic.values()):

@@ -74,6 +74,20 @@ def ways() -> Mapping[str, WayEntry]:
 
 def parse(name: str) -> Target:
     """Raises `UsageError` for a wrong name, and `Uncheckable` if the target cannot run here."""
+    way, device, precision = _parts(name, sim_is_elsewhere=False)
+    return Target(name, way, torch.device(device), precision)
+
+
+def lack(name: str) -> str | None:
+    """Why the target cannot run on this machine, if it cannot. Raises for a wrong name."""
+    try:
+        _parts(name, sim_is_elsewhere=True)
+    except Uncheckable as reason:
+        return str(reason)
+    return None
+
+
+def _parts(name: str, sim_is_elsewhere: bool) -> tuple[Way, str, Precision | None]:
     words: dict[str, tuple[str, str]] = {}
     for word in name.split("+"):
         key, _, option = word.partition("=")
@@ -92,9 +106,10 @@ def parse(name: str) -> Target:
     kind = device.partition(":")[0]
     if precision and precision.how == "tf32" and kind != "cuda":
         raise UsageError(f"tf32 is a mode of CUDA, which {name} does not name: try cuda+tf32")
-    if lack := entry.lack() or devices.lack(device) or _clash(way, option, kind):
-        raise Uncheckable(lack)
-    return Target(name, entry.make(*filter(None, [option])), torch.device(device), precision)
+    load = not (sim_is_elsewhere and kind == "sim")
+    if reason := entry.lack() or devices.lack(device, load) or _clash(way, option, kind):
+        raise Uncheckable(reason)
+    return entry.make(*filter(None, [option])), device, precision
 
 
 def _clash(way: str, option: str, device: str) -> str | None:

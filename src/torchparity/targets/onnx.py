@@ -12,7 +12,9 @@ import onnxruntime
 import torch
 from torch import nn
 
+from torchparity._torch.onnx import reuse_translations
 from torchparity.core.observe import Runner
+from torchparity.core.process import in_worker
 from torchparity.core.target import Watcher, Way
 from torchparity.core.trial import Example
 from torchparity.targets.graphs import Flat, FlatCall, Marked, Watching, flat_runner
@@ -34,6 +36,8 @@ class Onnx(Way):
         return Onnx(watcher)
 
     def _export(self, programs: list[tuple[Any, Flat]], flat: Flat) -> FlatCall:
+        if in_worker():
+            reuse_translations()
         program = torch.onnx.export(
             flat,
             flat.sample(),

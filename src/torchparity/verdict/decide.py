@@ -146,8 +146,11 @@ class _Decision:
     def _search(self, calls: list[int]) -> Search:
         trial = self._reference.trial
         modes = {trial.examples[index].grad for index in calls}
-        # Earlier calls matter for capture and state, but only one grad mode need be compiled.
-        examples = tuple(e for e in trial.examples[: max(calls) + 1] if e.grad in modes)
+        # Earlier calls matter for capture and state, but one grad mode is cheaper to compile.
+        kept = [i for i in range(max(calls) + 1) if trial.examples[i].grad in modes]
+        if len(kept) <= max(calls) and not self._reference.needs_only(kept):
+            kept = list(range(max(calls) + 1))
+        examples = tuple(trial.examples[index] for index in kept)
         self._budget = Deadline(min(self._settings.search_time, self._deadline.left()))
         rules = self._settings.rules
         return Search(replace(trial, examples=examples), self._target, rules, self._budget)

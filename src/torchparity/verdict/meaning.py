@@ -12,7 +12,11 @@ from torchparity.core.result import Difference, Result
 from torchparity.core.target import Target
 from torchparity.locate.fallbacks import Fallbacks
 
-_JUMPS = "rounding alone moves eager this much, as when a ReLU or a top-k flips"
+_JUMPS = "rounding alone moves eager as far, through a kink or poor conditioning"
+_SWAMPED = (
+    "far from eager, though no layer is wrong: the model magnifies the rounding of its own "
+    "arguments and intermediate values that much"
+)
 
 
 def verdict(known: Result, outcome: Outcome, reference: Reference, target: Target) -> Result:
@@ -29,7 +33,7 @@ def verdict(known: Result, outcome: Outcome, reference: Reference, target: Targe
         known,
         checked=[facet for facet in FACETS if facet in judged],
         unchecked=unchecked,
-        notes=known.notes + outcome.notes,
+        notes=known.notes + outcome.notes + _exacter(outcome),
     )
     if outcome.error:
         phase = " in the backward pass" if outcome.backward else ""
@@ -56,13 +60,19 @@ def cleared(result: Result, outcome: Outcome) -> Result:
         f"{count} of the values differ end to end, {outcome.unclear[0].name} first, but {_JUMPS}; "
         "each layer agrees on identical inputs"
     )
-    return replace(result, notes=[*result.notes, note])
+    result = replace(result, notes=[*result.notes, note])
+    swamped = [name for findings in outcome.findings for name in findings.swamped]
+    return _without(result, outcome, swamped, _SWAMPED)
 
 
 def left_unclear(result: Result, outcome: Outcome, trouble: str) -> Result:
     """The unclear values could not be checked layer by layer either."""
     reason = f"{_JUMPS}, and the check layer by layer {trouble}"
-    names = dict.fromkeys((difference.name for difference in outcome.unclear), reason)
+    return _without(result, outcome, [difference.name for difference in outcome.unclear], reason)
+
+
+def _without(result: Result, outcome: Outcome, dropped: list[str], reason: str) -> Result:
+    names = dict.fromkeys(dropped, reason)
     lost = set(map(facet_of, names)) - set(map(facet_of, outcome.checked - names.keys()))
     checked = [facet for facet in result.checked if facet not in lost]
     result = replace(result, checked=checked, unchecked=result.unchecked | names)
@@ -77,6 +87,11 @@ def with_fallbacks(result: Result, fallbacks: Fallbacks) -> Result:
         reason = "the device left every op to the CPU"
         return replace(result, status="skip", reason=reason, checked=[], unchecked=unchecked)
     return replace(result, unchecked=unchecked)
+
+
+def _exacter(outcome: Outcome) -> list[str]:
+    names = [name for findings in outcome.findings for name in findings.exacter]
+    return [f"{name} is far from eager, but agrees with the model in float64" for name in names[:1]]
 
 
 def _why_not(present: bool, outcome: Outcome) -> str:
@@ -109,6 +124,9 @@ def _vacuous(outcome: Outcome, reference: Reference, target: Target) -> str | No
     values = (gradients | first).items()
     if not any(produced(name, value) for name, value in values if name in outcome.checked):
         return "there are no values to compare"
+
+    if not target.on_cpu and not before and next(trial.module.parameters(), None) is None:
+        return "the model has no tensor to put on the device"
 
     floats = any(first[name].is_floating_point() for name in outputs)
     bypassed = target.precision and (target.precision.how == "autocast" or not trial.dtypes)

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -52,6 +53,11 @@ def plan(
     except (Exception, SystemExit):
         pass
 
+    if grad and not _accepts(module, calls[:1] * 2, seed):
+        with suppress(Exception, SystemExit):  # as a model that calls `autograd.grad` itself
+            unchecked = {"calls under no_grad": "eager runs only with gradients enabled"}
+            return Plan(_reference(module, calls, seed, _floating(calls), False), unchecked, notes)
+        unchecked = {}
     for count in range(1, len(examples) + 1):
         try:
             _reference(module, examples[:count], seed)
@@ -96,7 +102,11 @@ def _to_cpu(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _reference(
-    module: nn.Module, calls: list[Example], seed: int, inputs: Collection[str] | None = None
+    module: nn.Module,
+    calls: list[Example],
+    seed: int,
+    inputs: Collection[str] | None = None,
+    no_grad_too: bool = True,
 ) -> Reference:
     """`inputs` names the arguments to differentiate, if there is to be a backward pass at all."""
     if inputs is not None and (inputs or any(p.requires_grad for p in module.parameters())):
@@ -104,7 +114,9 @@ def _reference(
         def wanted(name: str, tensor: torch.Tensor) -> torch.Tensor:
             return tensor.requires_grad_() if name in inputs and is_inexact(tensor) else tensor
 
-        calls = calls + [replace(call.copied().swapped(wanted), grad=True) for call in calls]
+        calls = calls * no_grad_too + [
+            replace(call.copied().swapped(wanted), grad=True) for call in calls
+        ]
     return Reference(Trial(module, tuple(calls), seed))
 
 

@@ -17,7 +17,7 @@ def second_call(example: Example, seed: int) -> Example:
             return tensor
         values = _other_values(tensor, name == main, generator)
         twin = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
-        return twin.copy_(values)
+        return twin.copy_(values.view(tensor.shape) if not tensor.dim() else values)
 
     derived = example.swapped(vary)
     return Example("second call", derived.args, derived.kwargs)
@@ -40,7 +40,7 @@ def _other_values(tensor: torch.Tensor, main: bool, generator: torch.Generator) 
         rows = torch.atleast_1d(tensor)
         ascending = bool((rows[..., 1:] >= rows[..., :-1]).all())  # offsets, positions, lengths
         descending = bool((rows[..., 1:] <= rows[..., :-1]).all())
-        return tensor if (ascending or descending) and not main else shuffled
+        return tensor if (ascending or descending) and not main else _other_ids(tensor, generator)
     if not (low.isfinite() and high.isfinite()):
         finite = flat[flat.isfinite()]
         if not main or not len(finite):  # a bias with masked places, which must stay masked
@@ -49,6 +49,17 @@ def _other_values(tensor: torch.Tensor, main: bool, generator: torch.Generator) 
     # Shrinking towards the value nearest to zero keeps signs and bounds, and moves every statistic.
     anchor = torch.zeros_like(low).clamp(low, high)
     return (anchor + (shuffled - anchor) * shrink).nan_to_num(*[anchor.item()] * 3)
+
+
+def _other_ids(ids: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
+    """Padding and markers keep their places in each row, and the rows move as a mask's do."""
+    ids = torch.atleast_1d(_other_mask(ids)).clone()
+    values, counts = ids.unique(return_counts=True)
+    at_an_end = torch.isin(values, ids[..., [0, -1]])
+    special = values[(values == 0) | (values == -100) | (at_an_end & (counts > 1))]
+    free = ~torch.isin(ids, special)
+    ids[free] = ids[free][torch.randperm(int(free.sum()), generator=generator)]
+    return ids
 
 
 def _other_mask(mask: torch.Tensor) -> torch.Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from torchparity.core.case import Case
 from torchparity.core.errors import UsageError
 from torchparity.core.result import Result
 
@@ -15,22 +16,22 @@ Progress = Callable[[str, str, Result | None], None]
 @dataclass(frozen=True)
 class Request:
     model: Any
-    args: Any
-    kwargs: Mapping[str, Any] | None
-    inputs: Sequence[Any]
-    shape: str | Sequence[str]
-    init: Mapping[str, Any] | Sequence[Any] | None
-    weights: str | os.PathLike[str] | None
-    train: bool | None
-    eval: bool
-    no_grad: bool
-    rtol: float | None
-    atol: float | None
-    ignore: tuple[str, ...]
-    seed: int
-    timeout: float | None
-    search_time: float
-    verbose: bool
+    args: Any = None
+    kwargs: Mapping[str, Any] | None = None
+    inputs: Sequence[Any] = ()
+    shape: str | Sequence[str] = ()
+    init: Mapping[str, Any] | Sequence[Any] | None = None
+    weights: str | os.PathLike[str] | None = None
+    train: bool | None = None
+    eval: bool = False
+    no_grad: bool = False
+    rtol: float | None = None
+    atol: float | None = None
+    ignore: str | Sequence[str] = ()
+    seed: int = 0
+    timeout: float | None = None
+    search_time: float = 300
+    verbose: bool = False
 
     def __post_init__(self) -> None:
         if self.train and self.eval:
@@ -43,5 +44,5 @@ class Request:
 
     @property
     def subject(self) -> str:
-        model = self.model
+        model = self.model.id if isinstance(self.model, Case) else self.model
         return model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__)

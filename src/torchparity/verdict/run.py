@@ -10,6 +10,7 @@ import torch
 from torchparity import sim
 from torchparity.core import process, world
 from torchparity.core.attempt import Rules
+from torchparity.core.case import Case
 from torchparity.core.errors import Uncheckable, UsageError
 from torchparity.core.judge import Tolerance
 from torchparity.core.result import Culprit, Result
@@ -25,7 +26,8 @@ from torchparity.verdict.supervise import Supervisor
 
 def run(request: Request, on: list[str], tell: Progress) -> list[Result]:
     """The results, in the order of `on`."""
-    rules = Rules(Tolerance.given(request.rtol, request.atol), request.ignore)
+    ignore = [request.ignore] if isinstance(request.ignore, str) else request.ignore
+    rules = Rules(Tolerance.given(request.rtol, request.atol), tuple(ignore))
     settings = Settings(request.subject, rules, request.timeout, request.search_time)
     # Installing a device cannot be undone, so the caller's own process is spared it.
     if all(map(_needs_sim, on)) and not process.in_worker():
@@ -67,7 +69,7 @@ def _load(request: Request, on: list[str]) -> tuple[Subject, dict[str, Target | 
     """The targets that can be had in this process, or else why they cannot run at all."""
     here = [name for name in on if not _needs_sim(name)]
     # A model's file may register the device or backend. For any other, refuse a typo at once.
-    if not isinstance(request.model, str) or request.model.startswith("hf:"):
+    if not isinstance(request.model, str | Case) or request.subject.startswith("hf:"):
         for name in here:
             _target(name)
     given = request.inputs, request.shape, request.init, request.weights, request.seed

@@ -54,7 +54,8 @@ class Rounding:
             if parameter.requires_grad:
                 parameter.register_hook(self.gradient)
         for submodule in module.modules():
-            submodule.register_forward_hook(self._round_output)
+            if not isinstance(submodule, torch.jit.ScriptModule):  # which takes no hooks
+                submodule.register_forward_hook(self._round_output)
 
     def _round_output(self, module: nn.Module, args: Any, output: Any) -> Any:
         passed_on = {id(tensor) for tensor in nest.tensors(args).values()}

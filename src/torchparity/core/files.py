@@ -1,6 +1,7 @@
-"""Writing a report whole or not at all."""
+"""Writing a file whole or not at all."""
 
 import os
+import shutil
 from pathlib import Path
 
 from torchparity.core.errors import UsageError
@@ -23,7 +24,9 @@ def write(path: Path, text: str) -> None:
             path.write_text(text, encoding="utf-8")
             return
         try:
-            draft.write_text(text, encoding="utf-8")
+            draft.write_bytes(text.encode(errors="backslashreplace"))
+            if path.exists():
+                shutil.copymode(path, draft)
             draft.replace(path.resolve())
         finally:
             draft.unlink(missing_ok=True)
