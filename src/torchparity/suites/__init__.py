@@ -1,0 +1,1 @@
+"""Many cases at once: suites, workers, resuming, and the parity table."""

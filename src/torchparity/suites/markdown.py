@@ -1,0 +1,105 @@
+"""The parity table as a file: one Markdown table, with the text around it kept as it is."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torchparity.core import files
+from torchparity.core.errors import UsageError
+
+FORMAT = 1
+_MARKER = re.compile(r"<!--\s*torchparity parity table, format (\d+)\s*-->")
+_RULE = re.compile(r":?-+:?")
+
+
+@dataclass
+class Row:
+    cells: list[str]
+    """As written, escapes included. The first is the case or group."""
+    line: int = 0
+
+    @property
+    def name(self) -> str:
+        return unescape(self.cells[0].strip("`"))
+
+
+@dataclass
+class Document:
+    before: list[str] = field(
+        default_factory=lambda: [f"<!-- torchparity parity table, format {FORMAT} -->", ""]
+    )
+    header: list[str] = field(default_factory=lambda: ["case", "notes"])
+    rows: list[Row] = field(default_factory=list)
+    after: list[str] = field(default_factory=list)
+    newline: str = "\n"
+
+    def text(self) -> str:
+        """Cells are not padded, so that a changed row changes one line."""
+        rows = [self.header, ["---"] * len(self.header), *(row.cells for row in self.rows)]
+        lines = [*self.before, *(f"| {' | '.join(cells)} |" for cells in rows), *self.after]
+        return self.newline.join(lines) + self.newline
+
+    def write(self, path: Path) -> None:
+        files.write(path, self.text())
+
+
+def read(path: Path) -> Document:
+    try:
+        return parse(path.read_bytes().decode("utf-8-sig"), str(path))
+    except (OSError, UnicodeDecodeError) as error:
+        hint = "; --update creates it" if isinstance(error, FileNotFoundError) else ""
+        raise UsageError(f"cannot read the table {path}: {error}{hint}") from error
+
+
+def parse(text: str, name: str = "the table") -> Document:
+    lines = re.split(r"\r\n|\r|\n", text.rstrip("\r\n"))
+    marker = _MARKER.search(text)
+    if not marker:
+        raise UsageError(f"{name} is not a parity table: it needs the line {Document().before[0]}")
+    if int(marker[1]) > FORMAT:
+        raise UsageError(f"{name} has format {marker[1]}, which needs a newer torchparity")
+    start = next((i for i in range(len(lines) - 1) if _is_header(*lines[i : i + 2])), None)
+    if start is None:
+        raise UsageError(f"{name} has no table whose first column is headed `case`")
+
+    header, rows, end = _cells(lines[start]), [], start + 2
+    for number, line in enumerate(lines[end:], end + 1):
+        if not line.strip():
+            continue
+        # After a blank line, only a row that heads no other table continues this one.
+        detached = number - 1 > end
+        if "|" not in line or (
+            detached and (not line.lstrip().startswith("|") or _heads(lines[number:]))
+        ):
+            break
+        cells = _cells(line)
+        if any(cells[len(header) :]):
+            raise UsageError(f"{name}:{number} has more cells than the header; write | as \\|")
+        if any(cells):
+            rows.append(Row((cells + [""] * len(header))[: len(header)], number))
+        end = number
+    return Document(lines[:start], header, rows, lines[end:], "\r\n" if "\r\n" in text else "\n")
+
+
+def escape(text: str) -> str:
+    """One line of plain text, in which nothing is markup or ends the cell."""
+    return re.sub(r"([\\|<\[*`&])", r"\\\1", " ".join(text.splitlines()))
+
+
+def unescape(cell: str) -> str:
+    return re.sub(r"\\([!-/:-@\[-`{-~])", r"\1", cell)
+
+
+def _heads(following: list[str]) -> bool:
+    return bool(following) and all(map(_RULE.fullmatch, _cells(following[0])))
+
+
+def _is_header(line: str, following: str) -> bool:
+    return "|" in line and _cells(line)[0].strip("*`").lower() == "case" and _heads([following])
+
+
+def _cells(line: str) -> list[str]:
+    line = line.strip().removeprefix("|")
+    cells = re.findall(r"((?:\\.|[^|\\]|\\$)*)(?:\||$)", line)
+    # The last match is the empty one at the end of the line.
+    return [cell.strip() for cell in cells[:-1] or cells]

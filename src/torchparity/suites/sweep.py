@@ -1,0 +1,127 @@
+"""`sweep`."""
+
+import hashlib
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from torchparity.core import files, world
+from torchparity.core.case import Case
+from torchparity.core.errors import UsageError
+from torchparity.core.judge import Tolerance
+from torchparity.core.pickling import dumps
+from torchparity.core.result import Problem, Result, SweepReport
+from torchparity.suites import executors, markdown
+from torchparity.suites.journal import journal
+from torchparity.suites.pool import BROKEN, Job, cores
+from torchparity.suites.suite import Suite, duplicates
+from torchparity.suites.table import Table
+from torchparity.targets import names, words
+from torchparity.verdict.request import Request
+
+
+def sweep(
+    suite: Any = None,
+    *,
+    on: str | Iterable[str],
+    only: str | Iterable[str] = (),
+    table: str | os.PathLike[str] | None = None,
+    update: bool = False,
+    workers: int | None = None,
+    cluster: str | None = None,
+    fresh: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+    timeout: float = 600,
+    **options: Any,
+) -> SweepReport:
+    """Check every case of a suite, by default the torch.nn catalogue, in worker processes.
+
+    `suite` is a `Suite` or what one takes. Other keywords go to `check`. See docs/sweep.md.
+
+    >>> report = sweep(on="sim", only="Softplus", workers=1)
+    >>> report.ok and len(report.results) > 1
+    True
+    """
+    if update and table is None:
+        raise UsageError("update needs a table to write")
+    if workers is not None and (workers < 1 or cluster):
+        raise UsageError("workers must be at least 1, and cannot be given with a cluster")
+    inherited = suite.options if isinstance(suite, Suite) else {}
+    request = Request(None, **{"timeout": timeout, **inherited, **options})
+    Tolerance.given(request.rtol, request.atol)
+    chosen, targets = Suite(suite, only=only), words.split(on)
+    with world.preserved():
+        cases = chosen.cases()
+        lacks = {target: lack for target in targets if (lack := names.lack(target)) and not cluster}
+    path = None if table is None else Path(table)
+    if path:
+        _table(path, update).validate(targets)
+        if update:
+            files.require_writable(path)
+
+    problems = [Problem(name, "", "is the id of several cases") for name in duplicates(cases)]
+    cases = list({case.id: case for case in cases}.values())
+    runnable = [target for target in targets if target not in lacks]
+    found, notes = _run(cases, runnable, request, chosen, workers, cluster, fresh, progress)
+    results = [
+        found.get((case.id, target)) or Result(case.id, target, "skip", lacks[target])
+        for case in cases
+        for target in targets
+    ]
+    incomplete = bool(lacks) or any(result.reason.startswith(BROKEN) for result in results)
+    if path is None:
+        return SweepReport(results, problems, False, incomplete, notes)
+
+    # A target that cannot run here says nothing about the table.
+    ran = [result for result in results if result.target not in lacks]
+    parity = _table(path, update)  # read again: it may have been edited meanwhile
+    if update:
+        sizes, run = (
+            Counter(c.group for c in group) for group in (Suite(suite).everything(), cases)
+        )
+        parity.update(ran, {group for group in run if run[group] == sizes[group]})
+        parity.document.write(path)
+        notes.append(f"Updated {path}.")
+    problems += parity.repeated_rows()
+    problems += [Problem(r.subject, r.target, why) for r in ran if (why := parity.disagreement(r))]
+    notes += [f"{target} was not checked: {lack}" for target, lack in lacks.items()]
+    return SweepReport(results, problems, True, bool(lacks), notes)
+
+
+def _table(path: Path, update: bool) -> Table:
+    return Table(markdown.Document() if update and not path.exists() else markdown.read(path))
+
+
+def _run(
+    cases: list[Case],
+    targets: list[str],
+    request: Request,
+    suite: Suite,
+    workers: int | None,
+    cluster: str | None,
+    fresh: bool,
+    progress: Callable[[int, int], None] | None,
+) -> tuple[dict[tuple[str, str], Result], list[str]]:
+    named = suite.source is None or isinstance(suite.source, str)
+    builds = hashlib.sha256()
+    for case in () if named else cases:
+        builds.update(dumps(Job.of(case, [], request).request.model))
+    identity = named and suite.source, builds.hexdigest(), suite.only, targets, request, cluster
+    with journal(identity, fresh) as kept:
+        found = {(result.subject, result.target): result for result in kept.finished}
+        notes = [f"Resumed: {len(found):,} results are from the interrupted run."] * bool(found)
+        left = [case for case in cases if any((case.id, t) not in found for t in targets)]
+        if not left:
+            return found, notes
+        size = min(workers or cores(), len(left))
+        place = executors.cluster(cluster) if cluster else executors.local(size, request.verbose)
+        with place as executor:
+            for results in executor.results(Job.of(case, targets, request) for case in left):
+                for result in results:
+                    kept.add(result)
+                    found[result.subject, result.target] = result
+                if progress:
+                    progress(len(found), len(cases) * len(targets))
+    return found, notes
