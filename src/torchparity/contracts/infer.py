@@ -23,7 +23,7 @@ _BY_NAME: list[tuple[str, Callable[[], Any]]] = [
     (r".*(heads?|layers|blocks|depth|experts|rank|ratio|factor|top_?k)", lambda: 2),
     (r".*(stride|groups|dilation|padding|idx|index)", lambda: 1),
     (r".*kernel.*", lambda: 3),
-    (r"p|.*(drop|prob|rate|momentum|eps).*", lambda: 0.1),
+    (r"p|.*(drop|prob|rate|momentum|eps|scale).*", lambda: 0.1),
     (r"(.*_)?(dims|sizes|widths)", lambda: [_WIDTH, _WIDTH]),
     (r"(.*_)?(module|model|layer|net|backbone|base|fn)", lambda: nn.Linear(_WIDTH, _WIDTH)),
 ]

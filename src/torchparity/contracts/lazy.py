@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from traceback import walk_tb
 from typing import Any
 
 import torch
@@ -55,6 +56,9 @@ def _try(
     try:
         _call(built, example, options)
     except RAISED as error:
+        # Other errors may be the input's fault, or come from code that needs values.
+        if any(frame.f_code.co_name == "materialize" for frame, _ in walk_tb(error.__traceback__)):
+            outcome.findings.append(about_error(recipe, "materialize", error, probe))
         why = f"the first call raised {one_line(error)}"
     for name, held in built.held().items():
         if name in pending and held.lazy:

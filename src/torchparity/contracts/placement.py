@@ -128,7 +128,7 @@ def _try(
 def _traits(held: Held, keyword: str) -> dict[str, Any]:
     """What passing the keyword must leave alone."""
     tensor = held.tensor.data
-    traits = {
+    traits: dict[str, Any] = {
         "its role": "parameter" if isinstance(held.tensor, nn.Parameter) else "buffer",
         "requires_grad": held.tensor.requires_grad,
         "shape": "lazy" if held.lazy else tuple(tensor.shape),

@@ -29,18 +29,22 @@ def reset(recipe: Recipe, scope: Scope) -> Outcome:
         try:
             built = _on_meta(recipe, poison)
             step = "to_empty"
-            owners = _materialise(built)
+            left = _left_alone(built, recipe.plain)
+            owners = [owner for owner in built.module.modules() if id(owner) not in left]
+            _materialise(built, owners)
             step = "reset_parameters"
             _reset(built, owners)
         except RAISED as error:
             return Outcome([_PROBE], findings=[about_error(recipe, step, error, _PROBE)])
-        runs.append(built.held())
+        runs.append({n: h.tensor for n, h in built.held().items() if id(h.owner) not in left})
 
     outcome = Outcome()
     for name, held in own.items():
-        pair = [run[name].tensor for run in runs if name in run]
-        if len(pair) < 2 or _waits(held.owner) or not all(map(is_plain, pair)):
-            outcome.unchecked[name] = "a lazy, sparse, quantised or absent tensor takes no poison"
+        pair = [run[name] for run in runs if name in run]
+        if len(pair) < 2 or not all(map(is_plain, pair)):
+            outcome.unchecked[name] = (
+                "lazy, sparse, quantised and shared tensors cannot be poisoned"
+            )
             continue
         outcome.checked = [_PROBE]
         if count := _uninitialised(*pair):
@@ -59,12 +63,20 @@ def _on_meta(recipe: Recipe, poison: bool) -> Built:
     return recipe.build(poison=poison, device=torch.device("meta"))
 
 
-def _materialise(built: Built) -> list[nn.Module]:
-    owners = [owner for owner in built.module.modules() if not _waits(owner)]
+def _left_alone(built: Built, other: Built) -> set[int]:
+    """Lazy submodules; and those that instances share, which belong to the caller."""
+    shared = {id(part) for part in (*other.module.modules(), *other.module.parameters())}
+    return {
+        id(owner)
+        for owner in built.module.modules()
+        if _waits(owner) or shared & {id(owner), *map(id, owner.parameters(recurse=False))}
+    }
+
+
+def _materialise(built: Built, owners: list[nn.Module]) -> None:
     with built.watch.watching():
         for owner in owners:
             enter_model(owner.to_empty, Example("", (), {"device": "cpu", "recurse": False}))
-    return owners
 
 
 def _reset(built: Built, owners: list[nn.Module]) -> None:

@@ -10,6 +10,7 @@ from torchparity.core.errors import UsageError
 
 _TORCH = {
     "torch.ao.*:dtype:*scale*": "quantised modules keep float32 scales on purpose",
+    "torch.ao.*FakeQuantize:dtype:zero_point": "a floating zero point is float32, like its scale",
 }
 
 

@@ -75,6 +75,9 @@ class Watch(AtenMode):
             result = _on_meta(op, first, args, kwargs)
         if name in _EMPTY:
             self.poison(result)
+        # `copy.deepcopy` fills a storage that no op made.
+        if name == "copy_" and isinstance(args[1], torch.Tensor) and (of := self.origin(args[1])):
+            self.note(result, of)
         if result is not first or name == "lift_fresh":
             for tensor in nest.tensors(result).values():
                 self.note(tensor, self._derive(name, tensor, args))
