@@ -136,7 +136,11 @@ ENTRIES = [
         {"blank": (0, 4), "zero_infinity": FLAG},
         _aligned,
         {"concatenated": FLAG, **SHAPES},
-        rules=[lambda concatenated, batch: batch == "batched" or not concatenated],
+        rules=[
+            lambda concatenated, batch: batch == "batched" or not concatenated,
+            # The CPU kernel ignores the stride of concatenated targets, and can crash on the gaps.
+            lambda concatenated, layout: layout == "contiguous" or not concatenated,
+        ],
     ),
     _loss("HingeEmbeddingLoss", {"margin": (1.0, 0.4)}, each(normal, signs), LAYOUT),
     _loss("SoftMarginLoss", {}, each(normal, _float_signs), LAYOUT),

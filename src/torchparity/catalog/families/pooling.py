@@ -1,5 +1,6 @@
 """Pooling and unpooling."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,19 +22,21 @@ def _window(dims: int) -> Axes:
 
 def _unpool(dims: int) -> Entry:
     def inputs(v: Variant) -> tuple[Any, ...]:
-        # Windows do not overlap, as the winner among repeated indices is unspecified. Unless it is
-        # told the size, the module infers it, and that is right only where the windows tile it.
+        # Unless it is told the size, the module infers one that the windows tile.
         space = SPACE[dims] if v["sized"] else (6,) * dims
+        channels = 1 if v.lead and dims == 1 else 2
         pool = getattr(F, f"max_pool{dims}d")
-        pooled = pool(normal(*v.lead, 2, *space), **v.options, return_indices=True)
-        return *pooled, {"output_size": space} if v["sized"] else {}
+        pooled = pool(normal(*v.lead, channels, *space), **v.options)
+        # The winner among repeated indices is unspecified, so none repeats, even if shuffled.
+        indices = torch.randperm(math.prod(space))[: pooled.numel()].view_as(pooled)
+        return pooled, indices, {"output_size": space} if v["sized"] else {}
 
     return Entry(
         f"MaxUnpool{dims}d",
         {"kernel_size": _KERNELS[dims], "stride": (None, 3), "padding": (0, 1)},
         inputs,
         {"sized": ON, **SHAPES},
-        [lambda sized, stride, padding: sized or not (stride or padding)],
+        [lambda sized, stride: sized or not stride, lambda stride, padding: stride or not padding],
     )
 
 
