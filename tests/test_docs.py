@@ -28,7 +28,9 @@ def test_console(block):
     command, *shown = block.removeprefix("$ ").splitlines()
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = os.environ | {"PATH": path, "COLUMNS": "120"}
-    done = subprocess.run(command, shell=True, cwd=ROOT, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        command, shell=True, cwd=ROOT, env=environment, capture_output=True, text=True
+    )
     assert done.returncode in (0, 1) and done.stdout and not done.stderr
     assert {*map(str.rstrip, shown)} <= {*map(str.rstrip, done.stdout.splitlines())}
 

@@ -98,8 +98,9 @@ class CaseItem(pytest.Item):
         self.case, self.target = case, target
 
     def runtest(self) -> None:
-        from torchparity.suites.pool import BROKEN, Job
+        from torchparity.suites.pool import Job
         from torchparity.verdict.request import Request
+        from torchparity.verdict.supervise import BROKEN
 
         _require(self.config, self.target)
         options = Request(None, **{"timeout": 600, **self.parent.suite.options})

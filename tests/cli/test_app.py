@@ -101,6 +101,20 @@ def test_a_backend_that_dies_gives_the_op_that_it_was_running(folder, kernel, fa
     assert found["status"] == "error" and found["culprit"].items() >= place.items()
 
 
+def test_a_compiler_that_crashes_gives_the_op(folder):
+    (folder / "fragile.py").write_text(
+        "import ctypes, torch\n"
+        "@torch._dynamo.register_backend\n"
+        "def fragile(graph, inputs):\n"
+        "    return ctypes.string_at(0) if 'tanh' in graph.code else graph\n"
+        "def model(x): return x.sin().tanh().cos()\n"
+    )
+    run("check", "fragile.py:model", "--on", "compile=fragile", "--shape", "4", "--json", "r.json")
+    (found,) = json.loads((folder / "r.json").read_text())["results"]
+    assert "SIGSEGV" in found["reason"]
+    assert (found["culprit"]["op"], found["culprit"]["line"]) == ("tanh", 5)
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_stopping_leaves_no_worker(folder, stop):
     words = "check", "net.py:Net", "--shape", "3x4", "--on", "fp16", "--init", '["hang"]'

@@ -78,7 +78,8 @@ def test_one_tensor_for_two_arguments():
     model, x = Apply(lambda m, a, b: a.sin() - b), torch.randn(4)
     if torch.export.export(model, (x, x)).module()(x, x + 1).equal(model(x, x + 1)):
         pytest.skip("torch.export now keeps aliased arguments apart")
-    assert result(model, x, x, on="export").status == "fail"
+    assert "input.0 apart from input.1" in passes(model, x, x, on="export").unchecked
+    assert result(model, x, x, inputs=[(x, x + 1)], on="export").status == "fail"
 
 
 def test_a_branch_on_data_is_an_error_at_its_line():

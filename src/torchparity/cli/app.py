@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from torchparity.cli.audit import audit
 from torchparity.cli.check import check
 from torchparity.cli.sweep import sweep
 from torchparity.core.errors import UsageError
@@ -27,7 +28,7 @@ def main() -> None:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for command in (check, sweep, targets):
+    for command in (check, sweep, audit, targets):
         app.command()(command)
     try:
         app(prog_name="torchparity")

@@ -6,7 +6,7 @@ from typing import Any, Literal
 _MOST_SHOWN = 4
 
 Status = Literal["pass", "fail", "error", "skip"]
-Kind = Literal["value", "nonfinite", "shape", "dtype", "missing"]
+Kind = Literal["value", "nonfinite", "shape", "dtype", "missing", "device"]
 
 
 @dataclass(frozen=True)

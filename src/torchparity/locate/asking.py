@@ -54,7 +54,7 @@ class Answer:
 
 class Asker:
     def __init__(self, rules: Rules, deadline: Deadline) -> None:
-        self._rules, self._deadline = replace(rules, ignore=()), deadline
+        self._rules, self.deadline = replace(rules, ignore=()), deadline
 
     def one(self, trial: Trial, target: Target) -> Answer:
         return next(self._together([trial], target))
@@ -101,7 +101,7 @@ class Asker:
             yield Answer(wrong.get(member, []), member in unclear)
 
     def _attempt(self, trial: Trial, target: Target, thorough: bool) -> Outcome | None:
-        self._deadline.enforce()
+        self.deadline.enforce()
         try:
             reference = Reference(trial, wide=target.precision is not None)
         except Exception:

@@ -61,10 +61,14 @@ class _Replay(Follower):
         self._device, self._tolerance = target.device, tolerance
         self._tf32 = bool(target.precision and target.precision.how == "tf32")
         self._origins = Origins()
+        self._derailed = False
+        """Whether a stand-in had to stay on the CPU, after which every op would look faulty."""
         self.suspects: list[tuple[Place, KernelCall, Difference | str | None]] = []
         """With a certain difference, the story of an error, or `None` if noise may explain it."""
 
     def handle(self, place: Place, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._derailed:
+            return op(*args, **kwargs)
         if op.is_view and is_right_view(op, args, kwargs) and not args[0].is_cpu:
             return op(*args, **kwargs)
         devices = [t.device for t in nest.tensors((args, kwargs)).values()] + [kwargs.get("device")]
@@ -115,6 +119,7 @@ class _Replay(Follower):
 
         def back(_: str, tensor: torch.Tensor) -> torch.Tensor:
             movable = tensor.layout == torch.strided and not tensor.is_quantized
+            self._derailed |= not movable
             return originals.get(id(tensor), tensor.to(self._device) if movable else tensor)
 
         return nest.replace(result, back)

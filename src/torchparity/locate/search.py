@@ -15,7 +15,6 @@ from torchparity.core.result import Culprit
 from torchparity.core.sites import Site, sites_in
 from torchparity.core.target import Target
 from torchparity.core.trial import Trial
-from torchparity.core.world import Deadline
 from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.divergence import divergence, drifting
 from torchparity.locate.follow import Place
@@ -29,10 +28,10 @@ _MOST_OF, _SMALL_PIECE, _LARGE_MODEL = 0.6, 12, 200
 class Search:
     """`best` is the best answer so far, for when time runs out."""
 
-    def __init__(self, trial: Trial, target: Target, rules: Rules, deadline: Deadline) -> None:
+    def __init__(self, trial: Trial, target: Target, asker: Asker) -> None:
         self._trial, self._target = trial, target
         self._as_recorded = replace(target, lowers=False)
-        self._asker, self._deadline = Asker(rules, deadline), deadline
+        self._asker = asker
         self._failure = Answer()
         self.best: Culprit | None = None
         self.complete = True
@@ -162,7 +161,7 @@ class Search:
         if writes := [step for step in span if step.written]:
             return writes[-1]
         # An error too small to see alone, such as a lost epsilon, is large next to its own element.
-        relative = Asker(Rules(Tolerance(rtol=0.5, atol=0.0)), self._deadline)
+        relative = Asker(Rules(Tolerance(rtol=0.5, atol=0.0)), self._asker.deadline)
         first = relative.one(tape.slice(start, start + 1), self._as_recorded)
         return span[0] if first.wrong and not first.phase_is_backward else span[-1]
 

@@ -30,6 +30,8 @@ def launch(op: Any, kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> An
 
     def up(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
+            if value.is_quantized or value.layout != torch.strided:
+                raise NotImplementedError(f"{op}: sim has no quantised or sparse tensors")
             given = next((tensor for tensor, view in views if view is value), None)
             return memory.adopt(value) if given is None else given
         return type(value)(map(up, value)) if isinstance(value, list | tuple) else value
@@ -42,8 +44,8 @@ def launch(op: Any, kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> An
             dtype = torch.result_type(views[0][1], args[position]) if views else None
             host_args[position] = torch.tensor(args[position], dtype=dtype, device=_CPU)
     result = kernel(*host_args, **host_kwargs)
-    if kwargs or op_name(op).endswith("_"):
-        for tensor, view in views:  # `out=` arguments are resized to fit
+    if written_arguments(op):
+        for tensor, view in views:  # it may have resized them
             if view.shape != tensor.shape or view.stride() != tensor.stride():
                 memory.adopt(view, tensor)
     return up(result)

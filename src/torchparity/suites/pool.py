@@ -20,9 +20,8 @@ from torchparity.core.errors import UsageError, one_line
 from torchparity.core.pickling import dumps, loads
 from torchparity.core.result import Result
 from torchparity.verdict.request import Request
-from torchparity.verdict.supervise import GRACE, with_culprit
+from torchparity.verdict.supervise import BROKEN, GRACE, with_culprit
 
-BROKEN = "the case is broken: "
 _CASES_PER_WORKER = 2500
 """Then it is replaced, with whatever torch's tracers have cached in it."""
 

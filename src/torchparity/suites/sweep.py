@@ -15,11 +15,12 @@ from torchparity.core.pickling import dumps
 from torchparity.core.result import Problem, Result, SweepReport
 from torchparity.suites import executors, markdown
 from torchparity.suites.journal import journal
-from torchparity.suites.pool import BROKEN, Job, cores
+from torchparity.suites.pool import Job, cores
 from torchparity.suites.suite import Suite, duplicates
 from torchparity.suites.table import Table
 from torchparity.targets import names, words
 from torchparity.verdict.request import Request
+from torchparity.verdict.supervise import BROKEN
 
 
 def sweep(

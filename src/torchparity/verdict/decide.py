@@ -14,7 +14,7 @@ from torchparity.core.result import Culprit, Result
 from torchparity.core.sites import Site, is_users
 from torchparity.core.target import Target
 from torchparity.core.world import Deadline
-from torchparity.locate.asking import CLEAR, Answer
+from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.fallbacks import cpu_fallbacks
 from torchparity.locate.replay import Fault, replay
 from torchparity.locate.search import Search
@@ -153,7 +153,7 @@ class _Decision:
         examples = tuple(trial.examples[index] for index in kept)
         self._budget = Deadline(min(self._settings.search_time, self._deadline.left()))
         rules = self._settings.rules
-        return Search(replace(trial, examples=examples), self._target, rules, self._budget)
+        return Search(replace(trial, examples=examples), self._target, Asker(rules, self._budget))
 
     def _within_budget(self, work: Callable[[], None]) -> str | None:
         """What cut the search short, if anything did. The verdict stands either way."""

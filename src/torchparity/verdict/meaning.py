@@ -1,5 +1,6 @@
 """What an outcome means: a status, and an honest list of what was and was not checked."""
 
+import itertools
 from dataclasses import replace
 
 import torch
@@ -10,6 +11,7 @@ from torchparity.core.observe import FACETS, facet_of, on_cpu
 from torchparity.core.reference import Reference
 from torchparity.core.result import Difference, Result
 from torchparity.core.target import Target
+from torchparity.core.trial import Trial
 from torchparity.locate.fallbacks import Fallbacks
 
 _JUMPS = "rounding alone moves eager as far, through a kink or poor conditioning"
@@ -26,6 +28,8 @@ def verdict(known: Result, outcome: Outcome, reference: Reference, target: Targe
     if outcome.findings and "state" not in {*present, *target.way.missing}:
         judged.add("state")  # there is none to get wrong
     unchecked = known.unchecked | dict(target.way.missing) | outcome.unchecked
+    if not target.way.op_by_op:
+        unchecked |= _never_apart(reference.trial)
     for facet in FACETS:
         if facet not in judged:
             unchecked.setdefault(facet, _why_not(facet in present, outcome))
@@ -87,6 +91,16 @@ def with_fallbacks(result: Result, fallbacks: Fallbacks) -> Result:
         reason = "the device left every op to the CPU"
         return replace(result, status="skip", reason=reason, checked=[], unchecked=unchecked)
     return replace(result, unchecked=unchecked)
+
+
+def _never_apart(trial: Trial) -> dict[str, str]:
+    """A graph that was captured with one tensor for two arguments may ignore one of them."""
+    first, *others = (example.tensors() for example in trial.examples)
+    return {
+        f"{a} apart from {b}": "every example passes one tensor for both, and a graph may rely on it"
+        for a, b in itertools.combinations(first, 2)
+        if first[a] is first[b] and all(other.get(a) is other.get(b) for other in others)
+    }
 
 
 def _exacter(outcome: Outcome) -> list[str]:

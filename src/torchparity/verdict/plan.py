@@ -161,6 +161,8 @@ def _differentiable(
             unchecked[f"grad.{name}"] = reason
         else:
             inputs.append(name)
+    if not inputs and reason and not any(p.requires_grad for p in module.parameters()):
+        unchecked["gradients"] = reason
     return inputs
 
 

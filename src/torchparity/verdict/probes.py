@@ -6,7 +6,7 @@ from torchparity.core.trial import Example, is_inexact
 
 
 def second_call(example: Example, seed: int) -> Example:
-    """Each argument varies on its own, so one tensor passed twice becomes two."""
+    """A tensor that is passed twice, as for self-attention, is still one tensor."""
     generator = torch.Generator().manual_seed(seed + 1)
     tensors = example.tensors()
     main = next(iter(tensors), None)
@@ -19,7 +19,8 @@ def second_call(example: Example, seed: int) -> Example:
         twin = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
         return twin.copy_(values.view(tensor.shape) if not tensor.dim() else values)
 
-    derived = example.swapped(vary)
+    varied = {id(tensor): vary(name, tensor) for name, tensor in reversed(tensors.items())}
+    derived = example.swapped(lambda _, tensor: varied[id(tensor)])
     return Example("second call", derived.args, derived.kwargs)
 
 

@@ -1,8 +1,10 @@
 """Carrying out a request: load the model, run eager once, and decide each target."""
 
+import os
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -11,12 +13,14 @@ from torchparity import sim
 from torchparity.core import process, world
 from torchparity.core.attempt import Rules
 from torchparity.core.case import Case
-from torchparity.core.errors import Uncheckable, UsageError
+from torchparity.core.errors import OutOfTime, Uncheckable, UsageError
 from torchparity.core.judge import Tolerance
-from torchparity.core.result import Culprit, Result
+from torchparity.core.process import Send
+from torchparity.core.result import Result
 from torchparity.core.target import Target
 from torchparity.load.subject import Subject
 from torchparity.locate import follow
+from torchparity.locate.crash import crash_culprit
 from torchparity.targets import names, words
 from torchparity.verdict.decide import Settings, decide
 from torchparity.verdict.plan import Plan, plan
@@ -51,12 +55,21 @@ def run(request: Request, on: list[str], tell: Progress) -> list[Result]:
     return results
 
 
-def trail(request: Request, name: str, tell: Callable[[Culprit], None]) -> None:
-    """Run the target, and tell of each op before it runs."""
+def autopsy(request: Request, name: str, crashed: bool, tell: Send) -> None:
+    """Find the op at which a target died. Tells `(culprit so far, whether it is final)`."""
     with _guarded(request):
         subject, targets = _load(request, [name])
-        if isinstance(target := targets[name], Target) and target.way.op_by_op:
-            follow.trail(_plan(request, subject).reference.trial, target, tell)
+        if not isinstance(target := targets[name], Target):
+            return
+        if target.way.op_by_op:
+            trial = _plan(request, subject).reference.trial
+            follow.trail(trial, target, lambda culprit: tell((culprit, False)))
+        elif crashed and hasattr(os, "fork"):
+            torch.set_num_threads(1)
+            trial = _plan(replace(request, no_grad=True), subject).reference.trial
+            tell((None, True))
+            with suppress(OutOfTime):
+                tell((crash_culprit(trial, target, request.search_time), True))
 
 
 @contextmanager

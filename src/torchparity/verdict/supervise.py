@@ -1,6 +1,5 @@
 """Runs a check in another process, so that a target which crashes or hangs costs only itself."""
 
-import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,7 +12,8 @@ from torchparity.verdict.request import Progress, Request
 
 GRACE = 5
 """Seconds past a deadline in which the worker may still stop by itself, and say more."""
-_SLOWEST_OP = 20
+_SLOWEST_OP, _START_UP = 20, 30
+BROKEN = "the model is broken: "
 
 Setup = Callable[[], object] | None
 
@@ -28,7 +28,9 @@ class Supervisor:
     def run(self, targets: list[str]) -> list[Result]:
         results: list[Result] = []
         while remaining := targets[len(results) :]:
-            with _worker("run", self.request, remaining, self.setup) as worker:
+            with _worker(
+                partial(_check, self.request, remaining), self.request, self.setup
+            ) as worker:
                 self._follow(worker, results)
         return [with_culprit(self.request, result, self.setup) for result in results]
 
@@ -63,38 +65,45 @@ class Supervisor:
 
 
 def with_culprit(request: Request, result: Result, setup: Setup = None) -> Result:
-    """Run a target that died once more, this time announcing each op before it runs."""
+    """Run a target that died once more, to learn at which op."""
     if result.status != "error" or not result.reason.startswith(("crashed", "timed", "ended")):
         return result
-    running: Culprit | None = None
-    patience = float("inf")
-    with (
-        contextlib.suppress(EOFError, UsageError),
-        _worker("trail", request, [result.target], setup) as worker,
-    ):
-        try:
+    work = partial(_autopsy, request, result.target, not result.reason.startswith("timed"))
+    found: Culprit | None = None
+    final, begun, patience = False, False, _START_UP + (request.timeout or float("inf"))
+    try:
+        with _worker(work, request, setup) as worker:
             while True:
-                running = worker.receive(patience)
-                patience = min(request.timeout or float("inf"), _SLOWEST_OP)
-        except Died:
-            if running and (running.op or not result.culprit):
-                return replace(result, culprit=running)
-            if running and result.culprit:
-                place = {"module": running.module, "module_type": running.module_type}
-                return replace(result, culprit=replace(result.culprit, **place))  # type: ignore[arg-type]
-    return result
+                (found, final), begun = worker.receive(patience), True
+                per_op = min(request.timeout or _SLOWEST_OP, _SLOWEST_OP)
+                patience = request.search_time if final else per_op
+    except Died as death:
+        if not begun:
+            return replace(result, status="skip", reason=f"{BROKEN}in eager it {death}")
+    except (EOFError, UsageError):
+        found = found if final else None  # it got through this time
+    if found and result.culprit and not found.op:  # stuck between ops, on a line that is known
+        found = replace(result.culprit, module=found.module, module_type=found.module_type)
+    return replace(result, culprit=found or result.culprit)
 
 
-def _worker(job: str, request: Request, targets: list[str], setup: Setup) -> Worker:
-    return Worker(partial(_work, job, request, targets, setup), quiet=not request.verbose)
+def _worker(work: Callable[[Send], None], request: Request, setup: Setup) -> Worker:
+    return Worker(partial(_set_up, setup, work), quiet=not request.verbose)
 
 
-def _work(job: str, request: Request, targets: list[str], setup: Setup, send: Send) -> None:
-    from torchparity.verdict import run
-
+def _set_up(setup: Setup, work: Callable[[Send], None], send: Send) -> None:
     if setup:
         setup()
-    if job == "trail":
-        run.trail(request, targets[0], send)
-    else:
-        run.run(request, targets, lambda *event: send(event))
+    work(send)
+
+
+def _check(request: Request, targets: list[str], send: Send) -> None:
+    from torchparity.verdict.run import run
+
+    run(request, targets, lambda *event: send(event))
+
+
+def _autopsy(request: Request, target: str, crashed: bool, send: Send) -> None:
+    from torchparity.verdict.run import autopsy
+
+    autopsy(request, target, crashed, send)
