@@ -67,7 +67,7 @@ def misplaced(held: Held, options: dict[str, Any], probe: str) -> Iterator[Findi
     if place and (
         tensor.device.type != place.type or place.index not in (None, tensor.device.index or 0)
     ):
-        yield about(held, "value", f"is on {tensor.device}, not {place}", probe)
+        yield about(held, "device", f"is on {tensor.device}, not {place}", probe)
     if kind and tensor.is_floating_point() and tensor.dtype != kind:
         yield about(held, "dtype", f"is {dtype_name(tensor.dtype)}, not {dtype_name(kind)}", probe)
 

@@ -97,7 +97,7 @@ def _never_apart(trial: Trial) -> dict[str, str]:
     """A graph that was captured with one tensor for two arguments may ignore one of them."""
     first, *others = (example.tensors() for example in trial.examples)
     return {
-        f"{a} apart from {b}": "every example passes one tensor for both, and a graph may rely on it"
+        f"{a} apart from {b}": "every example passes one tensor for both, which a graph may assume"
         for a, b in itertools.combinations(first, 2)
         if first[a] is first[b] and all(other.get(a) is other.get(b) for other in others)
     }
