@@ -16,7 +16,7 @@ def tenfold():
 
 
 def timed(suite, workers):
-    """Seconds in all, and the resident MB of the parent and of the largest worker at their peaks."""
+    """Prints the time, and the peak resident MB of the parent and of the largest worker."""
     me, peaks = psutil.Process(), [0, 0]
 
     def sample(done, total):

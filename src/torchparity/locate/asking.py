@@ -54,7 +54,9 @@ class Answer:
 
 class Asker:
     def __init__(self, rules: Rules, deadline: Deadline) -> None:
-        self._rules, self.deadline = replace(rules, ignore=()), deadline
+        # The model's outputs are not a piece's, but a pattern such as `grad.*` holds for both.
+        ignore = tuple(glob for glob in rules.ignore if glob.startswith(("grad", "buffer")))
+        self._rules, self.deadline = replace(rules, ignore=ignore), deadline
 
     def one(self, trial: Trial, target: Target) -> Answer:
         return next(self._together([trial], target))

@@ -58,7 +58,8 @@ class _Decision:
             return replace(self._known, reason=str(refusal))
         except OutOfTime as interruption:
             reason = f"timed out after {self._deadline.seconds:g} s"
-            return replace(self._known, status="error", reason=reason, culprit=_where(interruption))
+            culprit = _where(interruption) if self._target.way.op_by_op else None
+            return replace(self._known, status="error", reason=reason, culprit=culprit)
 
         result = meaning.verdict(self._known, outcome, self._reference, self._target)
         if result.status in ("fail", "error"):
