@@ -30,6 +30,31 @@ def test_a_buffer_that_a_submodule_rebinds():
     assert blamed(found) == ("body.1", "add", "forward")
 
 
+def test_what_export_refuses_in_the_root_module_is_refused_here_too():
+    model, x = torch.ao.nn.quantized.dynamic.GRUCell(4, 4), torch.randn(2, 4)
+    try:
+        torch.export.export(model, (x,))
+    except AttributeError:
+        assert result(model, x, on="export").status == "error"
+    else:
+        pytest.skip("torch.export now takes packed weights")
+
+
+def test_hooks_on_the_root_run_once():
+    model = nn.Linear(4, 4)
+    model.register_forward_hook(lambda module, args, output: output * 2)
+    model.register_forward_pre_hook(lambda module, args: args[0] + 1)
+    passes(model, torch.randn(2, 4), on="export,onnx")
+
+
+def test_a_shared_submodule_and_a_patched_forward():
+    layer = nn.Linear(4, 4)
+    model = nn.Sequential(layer, nn.Tanh(), layer)
+    passes(model, torch.randn(2, 4), on="export")
+    model.forward = lambda x: model[0](x).sin()
+    passes(model, torch.randn(2, 4), on="export")
+
+
 def test_a_python_counter_is_baked_in():
     class Warmup(nn.Module):
         steps = 0

@@ -104,10 +104,15 @@ class Function(nn.Module):
         return super()._apply(fn, recurse)
 
 
-def type_name(module: nn.Module) -> str | None:
-    """The user's class, which a plain function does not have."""
+def unwrapped(module: nn.Module) -> nn.Module:
     while isinstance(module, Wrapper):
         module = module.wrapped
+    return module
+
+
+def type_name(module: nn.Module) -> str | None:
+    """The user's class, which a plain function does not have."""
+    module = unwrapped(module)
     return None if isinstance(module, Function) else type(module).__name__
 
 

@@ -30,7 +30,9 @@ class Export(Way):
 
     def _export(self, flat: Flat) -> FlatCall:
         with sizes_of_one_may_vary() if flat.dynamic_shapes else nullcontext():
-            program = torch.export.export(flat, flat.sample(), dynamic_shapes=flat.dynamic_shapes)
+            program = torch.export.export(
+                flat.module(), flat.sample(), dynamic_shapes=flat.dynamic_shapes
+            )
         graph = program.module()
         # It shares the module's parameters and buffers, so state is still read from the module.
         return Watching(graph, self.watcher).run if self.watcher else graph

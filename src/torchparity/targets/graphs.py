@@ -10,7 +10,7 @@ from torchparity.core import nest
 from torchparity.core.observe import Runner
 from torchparity.core.sites import MarkSites
 from torchparity.core.target import Watcher
-from torchparity.core.trial import Example, Wrapper
+from torchparity.core.trial import Example, Wrapper, unwrapped
 
 Dynamic = dict[str, list[int]]
 """The dimensions that vary, by input name."""
@@ -29,37 +29,40 @@ def dynamic_dimensions(examples: Sequence[Example]) -> Dynamic:
     }
 
 
-class Flat(Wrapper):
-    """Takes and returns only tensors, whatever containers and classes the model uses."""
+class Flat:
+    """The model as a function of tensors alone, whatever containers and classes it uses."""
 
-    def __init__(self, module: nn.Module, examples: Sequence[Example]) -> None:
-        super().__init__(module)
-        dynamic = dynamic_dimensions(examples)
-        self.calling = _Calling(examples[0].copied())
-        self.names = list(self.calling.example.tensors())
-        self.dynamic_shapes = None
-        if any(dynamic.values()):
-            auto = torch.export.Dim.AUTO
-            self.dynamic_shapes = (tuple(dict.fromkeys(dynamic[n], auto) for n in self.names),)
+    def __init__(self, model: nn.Module, examples: Sequence[Example]) -> None:
+        self._model, self._example = model, examples[0].copied()
+        self.names = list(self._example.tensors())
+        self.outputs: dict[str, torch.dtype] = {}
+        """Known once it has been traced."""
+        dynamic, auto = dynamic_dimensions(examples), torch.export.Dim.AUTO
+        shapes = tuple(dict.fromkeys(dynamic[name], auto) for name in self.names)
+        self.dynamic_shapes = (shapes,) if any(shapes) else None
 
     def sample(self) -> tuple[torch.Tensor, ...]:
         """The arguments to capture with."""
-        return tuple(t.requires_grad_(False) for t in self.calling.example.tensors().values())
+        return tuple(t.requires_grad_(False) for t in self._example.tensors().values())
 
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        given = dict(zip(self.names, tensors, strict=True))
-        example = self.calling.example.swapped(lambda name, _: given[name])
-        outputs = nest.values(self.wrapped(*example.args, **example.kwargs), "")
-        self.calling.outputs = {name: tensor.dtype for name, tensor in outputs.items()}
-        return tuple(outputs.values())
+    def module(self) -> nn.Module:
+        """It has the model's own `__dict__`, so `torch.export` finds there all that it would."""
 
+        def forward(_: nn.Module, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            given = dict(zip(self.names, tensors, strict=True))
+            example = self._example.swapped(lambda name, _: given[name])
+            outputs = nest.values(self._model(*example.args, **example.kwargs), "")
+            self.outputs = {name: tensor.dtype for name, tensor in outputs.items()}
+            return tuple(outputs.values())
 
-class _Calling:
-    """Kept out of the module's own attributes, which `torch.export` inspects and restores."""
-
-    def __init__(self, example: Example) -> None:
-        self.example = example
-        self.outputs: dict[str, torch.dtype] = {}
+        # The hooks in that `__dict__` are the model's, and run when it does.
+        members = {"forward": forward, "__call__": forward}
+        root: nn.Module = object.__new__(type("Flat", (nn.Module,), members))
+        attributes = vars(unwrapped(self._model))
+        if "forward" in attributes:  # one that was patched onto the model would hide ours
+            attributes = {name: value for name, value in attributes.items() if name != "forward"}
+        object.__setattr__(root, "__dict__", attributes)
+        return root
 
 
 def flat_runner(
@@ -83,7 +86,7 @@ def flat_runner(
                 graphs[kind] = flat, capture(flat)
         flat, graph = graphs[kind]
         given = example.tensors()
-        outputs = dict(zip(flat.calling.outputs, graph(*map(given.get, flat.names)), strict=True))
+        outputs = dict(zip(flat.outputs, graph(*map(given.get, flat.names)), strict=True))
         return outputs.get("", outputs)
 
     return Runner(call, module, notes=notes)

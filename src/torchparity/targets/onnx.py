@@ -39,7 +39,7 @@ class Onnx(Way):
         if in_worker():
             reuse_translations()
         program = torch.onnx.export(
-            flat,
+            flat.module(),
             flat.sample(),
             dynamic_shapes=flat.dynamic_shapes,
             dynamo=True,
@@ -56,7 +56,7 @@ class Onnx(Way):
             outputs = program(*tensors)
             return [  # ONNX holds a complex number as two reals
                 torch.view_as_complex(output) if dtype.is_complex else output
-                for output, dtype in zip(outputs, flat.calling.outputs.values(), strict=True)
+                for output, dtype in zip(outputs, flat.outputs.values(), strict=True)
             ]
 
         return call
