@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -74,6 +76,12 @@ def test_an_overflow_under_autocast():
     model = Around(Apply(lambda m, x: ((x * 300) @ (x.T * 300)).softmax(-1) @ x))
     found = result(model, torch.randn(4, 8) * 3, on="amp-fp16")
     assert blamed(found) == ("body.1", "matmul", "forward")
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_weights_cast_under_no_grad_do_not_lose_their_gradients(inside):
+    with torch.autocast("cpu") if inside else contextlib.nullcontext():
+        passes(nn.Linear(8, 8), torch.randn(4, 8), on="amp-bf16,amp-fp16")
 
 
 def test_autocast_that_casts_nothing_is_not_a_pass():

@@ -120,6 +120,10 @@ class Evidence:
                 for c in pending
                 if jumped and not c.undecided and c.gap.within(reach[c.name].at_least(c.limit))
             }
+            # Noise explains these, and only the widest limit keeps them from passing.
+            explained |= {
+                c.name for c in pending if not c.undecided and c.gap.within(c.noise.times(MARGIN))
+            }
             far = not any(c.gap.within(reach[c.name].times(16)) or c.undecided for c in pending)
             if number and far and not self._reference.kinks.any:
                 break  # nothing can jump, so no sample will come near

@@ -61,6 +61,8 @@ def observe(runner: Runner, trial: Trial, index: int, written: Collection[str] =
             tensor.requires_grad_(False)
 
     world.reseed(trial.seed + index)
+    # Inside a caller's autocast, weights that were cast under `no_grad` would be used again.
+    torch.clear_autocast_cache()
     with runner.around(), torch.set_grad_enabled(example.grad):
         outputs = nest.values(enter_model(runner.call, example), "output")
         seen = {name: _snapshot(tensor) for name, tensor in outputs.items()}

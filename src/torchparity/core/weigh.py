@@ -57,7 +57,7 @@ def weigh(
     wrong = [d for d in wrong if d.name not in found.unrepeatable]
     comparisons = [c for c in comparisons if c.name not in found.unrepeatable]
     jumpy = evidence.shake(comparisons, [d.name for d in wrong if d.kind == "shape"])
-    jumpy_outputs = [c for c in _outputs(comparisons) if c.name in jumpy]
+    jumpy_outputs = [c for c in _outputs(still_open(comparisons)) if c.name in jumpy]
     if precision:  # float32 eager can itself be mostly noise
         evidence.exact(still_open([c for c in comparisons if c.name not in jumpy] + jumpy_outputs))
     # A flip spoils a few rows. Without a kink, nothing excuses even that.

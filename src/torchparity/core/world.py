@@ -29,15 +29,17 @@ def reseed(seed: int) -> None:
 def preserved() -> Iterator[None]:
     """Run with autograd on and autocast off, then put back the random state and flags."""
     states = torch.get_rng_state(), random.getstate(), np.random.get_state()
-    dtype = torch.get_default_dtype()
+    dtype, autocast = torch.get_default_dtype(), torch.is_autocast_enabled("cpu")
     try:
-        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        torch.set_autocast_enabled("cpu", False)
+        with torch.inference_mode(False), torch.enable_grad():
             yield
     finally:
         torch.set_rng_state(states[0])
         random.setstate(states[1])
         np.random.set_state(states[2])
         torch.set_default_dtype(dtype)
+        torch.set_autocast_enabled("cpu", autocast)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from torchparity.core import files
 from torchparity.core.errors import UsageError
 
 FORMAT = 1
-_MARKER = re.compile(r"<!--\s*torchparity parity table, format (\d+)\s*-->")
+_MARKER = re.compile(r"<!--\s*torchparity\s+parity\s+table,\s+format\s+(\d+)\s*-->")
 _RULE = re.compile(r":?-+:?")
 
 

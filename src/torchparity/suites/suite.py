@@ -36,6 +36,8 @@ class Suite:
 
     def everything(self) -> list[Case]:
         """Before `only`. The cases of a named source are rebuilt by name in each worker."""
+        if isinstance(self.source, Suite):
+            return self.source.everything()
         if self.source is None or isinstance(self.source, str):
             listed = _named(self.source)
             return [
@@ -45,7 +47,7 @@ class Suite:
         return _cases(self.source)
 
     def cases(self) -> list[Case]:
-        cases = self.everything()
+        cases = self.source.cases() if isinstance(self.source, Suite) else self.everything()
         if not cases:
             raise UsageError("the suite has no cases")
         for glob in self.only:

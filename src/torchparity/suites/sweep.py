@@ -79,9 +79,7 @@ def sweep(
     ran = [result for result in results if result.target not in lacks]
     parity = _table(path, update)  # read again: it may have been edited meanwhile
     if update:
-        sizes, run = (
-            Counter(c.group for c in group) for group in (Suite(suite).everything(), cases)
-        )
+        sizes, run = (Counter(c.group for c in group) for group in (chosen.everything(), cases))
         parity.update(ran, {group for group in run if run[group] == sizes[group]})
         parity.document.write(path)
         notes.append(f"Updated {path}.")
