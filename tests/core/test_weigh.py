@@ -105,6 +105,10 @@ def test_an_output_that_is_zero_but_for_rounding():
     assert reordered(model, torch.ones(2, 3, 8, 8)).status == "pass"
 
 
+def test_an_argument_that_underflows_may_flip_a_relu():
+    passes(nn.ReLU(), torch.tensor([1e-9, 1.3, -0.7, 2.1]), on="fp16")
+
+
 def test_gradients_may_underflow():
     passes(F.mse_loss, torch.randn(4, 3, 128, 128), torch.randn(4, 3, 128, 128), on="fp16")
 

@@ -170,7 +170,8 @@ class Reference:
             modes.append(_unfused)
         if jitter.amplitude:
             modes.append(partial(Decisions, jitter.seed, self.kinks))
-        runner = self._runner(None, rounding, *modes)
+        # An argument that the cast flushes to zero can flip a ReLU, and that is nobody's fault.
+        runner = self._runner(None, rounding.underflowing if jitter.amplitude else rounding, *modes)
         rounding.install(runner.module)
         return runner
 

@@ -33,8 +33,8 @@ class Rounding:
     def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
         return elementwise(self._keeping_range, tensor)
 
-    def gradient(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Gradients may underflow: their scale is ours, and loss scaling would cure it."""
+    def underflowing(self, tensor: torch.Tensor) -> torch.Tensor:
+        """For gradients, whose scale is ours, and whose underflow loss scaling would cure."""
         return elementwise(self._with_underflow, tensor)
 
     def _keeping_range(self, values: torch.Tensor) -> torch.Tensor:
@@ -52,7 +52,7 @@ class Rounding:
             parameter.data = self(parameter.data)
             self.weights.add(parameter.data_ptr())
             if parameter.requires_grad:
-                parameter.register_hook(self.gradient)
+                parameter.register_hook(self.underflowing)
         for submodule in module.modules():
             if not isinstance(submodule, torch.jit.ScriptModule):  # which takes no hooks
                 submodule.register_forward_hook(self._round_output)
@@ -75,7 +75,7 @@ class _Round(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return ctx.rounding.gradient(gradients[0]), None
+        return ctx.rounding.underflowing(gradients[0]), None
 
 
 class RoundOperands(AtenMode):
