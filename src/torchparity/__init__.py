@@ -9,14 +9,19 @@ if TYPE_CHECKING:
     from torchparity.core.compare import compare
     from torchparity.core.errors import UsageError
     from torchparity.core.result import Culprit, Difference, Report, Result
+    from torchparity.meta import MetaTensor, MetaTensorMode, register_rule
+    from torchparity.profiling.profile import profile
     from torchparity.suites.suite import Suite
     from torchparity.suites.sweep import sweep
+    from torchparity.trace import symbolic_profile, symbolic_trace
     from torchparity.verdict.check import assert_parity, check
 
 __all__ = [
     "Case",
     "Culprit",
     "Difference",
+    "MetaTensor",
+    "MetaTensorMode",
     "Report",
     "Result",
     "Suite",
@@ -25,7 +30,11 @@ __all__ = [
     "audit",
     "check",
     "compare",
+    "profile",
+    "register_rule",
     "sweep",
+    "symbolic_profile",
+    "symbolic_trace",
 ]
 
 # Loaded on first use, so that `torchparity --help` does not pay for importing torch.
@@ -38,6 +47,9 @@ _HOMES = {
     "check": "verdict.check",
     "compare": "core.compare",
     "UsageError": "core.errors",
+    "profile": "profiling.profile",
+    **dict.fromkeys(["MetaTensor", "MetaTensorMode", "register_rule"], "meta"),
+    **dict.fromkeys(["symbolic_profile", "symbolic_trace"], "trace"),
     **dict.fromkeys(["Culprit", "Difference", "Report", "Result"], "core.result"),
 }
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from torchparity.cli.options import Json, Junit, option, parse_json
+from torchparity.cli.options import Html, Json, Junit, option, parse_json
 from torchparity.core.errors import UsageError
 
 
@@ -32,6 +32,7 @@ def audit(
     ] = None,
     json: Json = None,
     junit: Junit = None,
+    html: Html = None,
 ) -> None:
     """Check that constructors honour device and dtype, refuse unknown keywords, and can be reset.
 
@@ -41,7 +42,7 @@ def audit(
     from torchparity.contracts.audit import audit as run
     from torchparity.report.audit import show
 
-    output.prepare(json, junit)
+    output.prepare(json, junit, html)
     report = run(
         subjects,
         init=parse_json(init),
@@ -50,7 +51,7 @@ def audit(
         waivers=dict(map(_waiver, waive or ())),
         shape=shape or (),
     )
-    output.finish(report, json, junit, show)
+    output.finish(report, json, junit, html, show)
 
 
 def _waiver(text: str) -> tuple[str, str]:

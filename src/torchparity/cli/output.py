@@ -13,16 +13,20 @@ from torchparity.report.json import render as render_json
 from torchparity.report.junit import render as render_junit
 
 
-def prepare(json: Path | None, junit: Path | None) -> None:
-    for path in filter(None, (json, junit)):
+def prepare(*paths: Path | None) -> None:
+    for path in filter(None, paths):
         files.require_writable(path)
 
 
 def finish(
-    report: Report, json: Path | None, junit: Path | None, show: Callable[[Any, Console], None]
+    report: Report,
+    json: Path | None,
+    junit: Path | None,
+    html: Path | None,
+    show: Callable[[Any, Console], None],
 ) -> NoReturn:
     try:
-        for path, render in ((json, render_json), (junit, render_junit)):
+        for path, render in ((json, render_json), (junit, render_junit), (html, Report.to_html)):
             if path:
                 files.write(path, render(report))
     finally:

@@ -26,6 +26,8 @@ def sweep(
     cluster: Annotated[str | None, option("ADDRESS", "A dask.distributed scheduler.")] = None,
     fresh: Annotated[bool, Option("--fresh", help="Do not resume an interrupted run.")] = False,
     no_grad: options.NoGrad = False,
+    stress: options.Stress = False,
+    provider: options.Provider = None,
     rtol: options.Rtol = None,
     atol: options.Atol = None,
     ignore: options.Ignore = None,
@@ -36,6 +38,8 @@ def sweep(
     search_time: options.SearchTime = 300,
     json: options.Json = None,
     junit: options.Junit = None,
+    html: options.Html = None,
+    repro: options.Repro = None,
     verbose: options.Verbose = False,
 ) -> None:
     """Check a whole suite of models, and group the failures by the op at fault.
@@ -49,7 +53,7 @@ def sweep(
     from torchparity.report.sweep import show
     from torchparity.suites.sweep import sweep
 
-    output.prepare(json, junit)
+    output.prepare(json, junit, html)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     console = Console(stderr=True)
     with Progress(
@@ -66,6 +70,9 @@ def sweep(
             cluster=cluster,
             fresh=fresh,
             no_grad=no_grad,
+            stress=stress,
+            provider=provider,
+            repro=repro,
             rtol=rtol,
             atol=atol,
             ignore=ignore or (),
@@ -75,4 +82,4 @@ def sweep(
             verbose=verbose,
             progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
-    output.finish(report, json, junit, show)
+    output.finish(report, json, junit, html, show)

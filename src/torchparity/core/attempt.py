@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 import torch
 
-from torchparity.core.errors import Uncheckable
+from torchparity.core.errors import Uncheckable, UsageError
 from torchparity.core.judge import Tolerance
 from torchparity.core.observe import BackwardFailed, Observation, Peek, facet_of, observe
 from torchparity.core.reference import Reference
@@ -42,6 +42,7 @@ class Outcome:
     checked: set[str] = field(default_factory=set)
     unchecked: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    absent: dict[str, str] = field(default_factory=dict)
     peek: Peek | None = None
     identical: bool = True
     """Whether every value had eager's dtype and bits."""
@@ -106,11 +107,11 @@ def _observations(
     """Only the target runs in here, so that an error of ours is never blamed on it."""
     try:
         with target.start(reference.trial, reference.random) as runner:
-            outcome.notes, outcome.peek = runner.notes, runner.peek
+            outcome.notes, outcome.peek, outcome.absent = runner.notes, runner.peek, runner.absent
             for index in calls:
                 before_call(index)
                 yield index, observe(runner, reference.trial, index, reference.written)
-    except Uncheckable:
+    except (Uncheckable, UsageError):
         raise
     except BackwardFailed as failure:
         outcome.error, outcome.backward = failure.__cause__, True
@@ -125,6 +126,9 @@ def _judged(
     names = []
     for name in [*expected, *(n for n in seen if n not in expected and facet_of(n) == "outputs")]:
         if facet_of(name) in target.way.missing:
+            continue
+        if name in outcome.absent:
+            outcome.unchecked[name] = outcome.absent[name]
             continue
         if glob := rules.ignoring(name):
             outcome.unchecked[glob] = IGNORED

@@ -11,6 +11,10 @@ class Uncheckable(Exception):
     """Raised by a target that cannot check this trial. The result is a `skip`."""
 
 
+class Refused(RuntimeError):
+    """Raised by a captured model for an input that it was not built for, such as another size."""
+
+
 class OutOfTime(BaseException):
     """A deadline passed. Not an `Exception`, which backends catch in order to try another way."""
 

@@ -41,6 +41,8 @@ class Runner:
     """Entered for each call and its backward pass."""
     notes: list[str] = field(default_factory=list)
     """What the user should know about how it ran."""
+    absent: dict[str, str] = field(default_factory=dict)
+    """The names of the values that it does not produce, each with the reason."""
     peek: Peek | None = None
     """Optional, to shorten a search. It is called at most once, after the last call."""
 

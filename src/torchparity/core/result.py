@@ -1,12 +1,23 @@
 """What a check found. These fields are the JSON schema."""
 
+import shlex
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, Literal
 
 _MOST_SHOWN = 4
 
 Status = Literal["pass", "fail", "error", "skip"]
-Kind = Literal["value", "nonfinite", "shape", "dtype", "missing", "device"]
+Kind = Literal["value", "nonfinite", "shape", "dtype", "missing", "device", "strides", "option"]
+
+
+@dataclass(frozen=True)
+class Map:
+    """Where the wrong values lie, with the tensor seen as [leading dimensions, last dimension]."""
+
+    shape: list[int]
+    rows: list[str]
+    """A digit for each cell: 0 if no value in it is wrong, or else the share that is, up to 9."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +30,7 @@ class Difference:
     probe: str = "given"
     ratio: float | None = None
     """The error in units of rounding noise, where it is a matter of degree."""
+    map: Map | None = None
 
     def __str__(self) -> str:
         return f"{self.name}: {self.detail}"
@@ -43,6 +55,21 @@ class Culprit:
     """The ops that fail only together, when no single one does."""
     detail: str | None = None
     """How the op or span goes wrong alone, or why the search ended here."""
+    probe: str | None = None
+    """The most ordinary example that shows it."""
+    repro: str | None = None
+    """The path of a script that shows it without torchparity."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One submodule call on the target, fed eager's inputs."""
+
+    module: str
+    module_type: str | None
+    ratio: float | None
+    """Its error in units of rounding noise, if it could be checked alone."""
+    wrong: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,12 +87,17 @@ class Result:
     other_culprits: list[Culprit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
+    layers: list[Layer] = field(default_factory=list)
 
     @staticmethod
     def from_fields(fields: dict[str, Any]) -> "Result":
         """The reverse of `dataclasses.asdict`."""
         nested: dict[str, Any] = {
-            "differences": [Difference(**found) for found in fields["differences"]],
+            "differences": [
+                Difference(**found | {"map": found.get("map") and Map(**found["map"])})
+                for found in fields["differences"]
+            ],
+            "layers": [Layer(**found) for found in fields.get("layers", ())],
             "culprit": fields["culprit"] and Culprit(**fields["culprit"]),
             "other_culprits": [Culprit(**found) for found in fields["other_culprits"]],
         }
@@ -119,6 +151,13 @@ class Report:
 
     def __bool__(self) -> bool:
         return self.ok
+
+    def to_html(self) -> str:
+        """One self-contained page."""
+        return str(import_module("torchparity.report.html").render(self))
+
+    def _repr_html_(self) -> str:
+        return str(import_module("torchparity.report.html").fragment(self))
 
     def __str__(self) -> str:
         width = max(len(result.target) for result in self.results)
@@ -184,4 +223,8 @@ def _describe(culprit: Culprit, lead: str) -> list[str]:
         lines.append(f"    these ops fail only together: {', '.join(culprit.span)}")
     if culprit.detail:
         lines.append(f"    {culprit.detail}")
+    if culprit.probe not in (None, "given"):
+        lines.append(f"    probe: {culprit.probe}")
+    if culprit.repro:
+        lines.append(f"    to reproduce: python {shlex.quote(culprit.repro)}")
     return lines

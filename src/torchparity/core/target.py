@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import MappingProxyType
 from typing import Any, Literal
@@ -13,10 +13,24 @@ from torch import nn
 from torchparity.core import world
 from torchparity.core.draws import Redraw
 from torchparity.core.observe import Peek, Runner
+from torchparity.core.options import Options
 from torchparity.core.reference import Context, fresh, stacked
+from torchparity.core.result import Culprit, Difference
 from torchparity.core.trial import Example, Trial, Wrapper
 
 Watcher = Callable[[torch.fx.Node, Any], None]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What a way learns without a run, such as how a port is constructed."""
+
+    checked: list[str] = field(default_factory=list)
+    unchecked: dict[str, str] = field(default_factory=dict)
+    wrong: list[Difference] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    culprit: Culprit | None = None
+    runnable: bool = True
 
 
 class Way:
@@ -28,6 +42,18 @@ class Way:
     """Whether it draws eager's random numbers from eager's seed."""
     op_by_op = False
     """Whether the model's Python runs on each call, so that torch's modes see its ops."""
+    twin = False
+    """Whether it runs a second implementation, with submodules of its own."""
+    fixed = False
+    """Whether it runs a finished file, so that it cannot capture a piece of the model."""
+
+    def configured(self, options: Options) -> "Way":
+        """This way with the options that concern it."""
+        return self
+
+    def inspect(self, module: nn.Module, device: torch.device) -> Inspection:
+        """Called once, before any run. `module` must not be changed."""
+        return Inspection()
 
     def capture(
         self, module: nn.Module, examples: Sequence[Example]

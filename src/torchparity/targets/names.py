@@ -2,14 +2,16 @@
 
 import difflib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.metadata import entry_points
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 
 from torchparity.core.errors import Uncheckable, UsageError
+from torchparity.core.options import Options
 from torchparity.core.target import Precision, Target, Way
 from torchparity.targets import devices
 from torchparity.targets.eager import Eager
@@ -24,12 +26,15 @@ class WayEntry:
     option: str | None = None
     needs: tuple[str, ...] = ()
     extra: str = ""
+    tool: Callable[[], str | None] | None = None
+    """Says what to install, if a program that it needs is missing."""
+    option_is_required: bool = False
 
     def lack(self) -> str | None:
         """Why it cannot run here, and what to do about it."""
         absent = [package for package in self.needs if find_spec(package) is None]
         if not absent:
-            return None
+            return self.tool() if self.tool else None
         return f'needs {", ".join(absent)}: pip install "torchparity[{self.extra}]"'
 
 
@@ -42,8 +47,8 @@ def _compile(backend: str = "inductor") -> Way:
     return Compile(backend)
 
 
-def _imported(module: str, name: str) -> Callable[[], Way]:
-    return lambda: getattr(import_module(f"torchparity.targets.{module}"), name)()
+def _imported(module: str, name: str) -> Callable[..., Any]:
+    return lambda *option: getattr(import_module(f"torchparity.targets.{module}"), name)(*option)
 
 
 _WAYS = {
@@ -51,10 +56,30 @@ _WAYS = {
     "compile": WayEntry(_compile, "torch.compile, by default with Inductor", option="BACKEND"),
     "export": WayEntry(_imported("export", "Export"), "torch.export"),
     "onnx": WayEntry(
-        _imported("onnx", "Onnx"),
-        "torch.onnx.export, run by ONNX Runtime",
+        _imported("onnx", "make"),
+        "torch.onnx.export or a saved file, run by ONNX Runtime",
+        option="FILE",
         needs=("onnx", "onnxscript", "onnxruntime"),
         extra="onnx",
+    ),
+    "aoti": WayEntry(_imported("aoti", "Aoti"), "an AOTInductor package"),
+    "jit": WayEntry(_imported("jit", "Traced"), "torch.jit.trace"),
+    "script": WayEntry(_imported("jit", "Scripted"), "torch.jit.script"),
+    "fx": WayEntry(_imported("fx", "Fx"), "torch.fx.symbolic_trace"),
+    "trace": WayEntry(_imported("trace", "Trace"), "torchparity.symbolic_trace"),
+    "fake": WayEntry(_imported("data_free", "Fake"), "torch's FakeTensor"),
+    "meta": WayEntry(_imported("data_free", "Meta"), "torchparity.MetaTensor"),
+    "cpp": WayEntry(
+        _imported("cpp", "make"),
+        "libtorch's torch::nn, or your own port",
+        option="FILE:CLASS",
+        tool=_imported("cpp", "lack"),
+    ),
+    "module": WayEntry(
+        _imported("module", "make"),
+        "a second Python implementation",
+        option="MODEL",
+        option_is_required=True,
     ),
 }
 PRECISIONS = {
@@ -72,9 +97,10 @@ def ways() -> Mapping[str, WayEntry]:
     return {e.name: e.load() for e in entry_points(group="torchparity.ways")} | _WAYS
 
 
-def parse(name: str) -> Target:
+def parse(name: str, options: Options | None = None) -> Target:
     """Raises `UsageError` for a wrong name, and `Uncheckable` if the target cannot run here."""
     way, device, precision = _parts(name, sim_is_elsewhere=False)
+    way = way.configured(replace(options or Options(), device=device))
     return Target(name, way, torch.device(device), precision)
 
 
@@ -102,6 +128,8 @@ def _parts(name: str, sim_is_elsewhere: bool) -> tuple[Way, str, Precision | Non
 
     way, option = words.get("way of running", ("eager", ""))
     entry, device = _entry(way), words.get("device", ("cpu", ""))[0]
+    if entry.option_is_required and not option:
+        raise UsageError(f"{way} needs more: write {way}={entry.option}")
     precision = PRECISIONS[words["precision"][0]] if "precision" in words else None
     kind = device.partition(":")[0]
     if precision and precision.how == "tf32" and kind != "cuda":
@@ -113,8 +141,8 @@ def _parts(name: str, sim_is_elsewhere: bool) -> tuple[Way, str, Precision | Non
 
 
 def _clash(way: str, option: str, device: str) -> str | None:
-    if way == "onnx" and device != "cpu":
-        return "ONNX Runtime runs on the CPU here, so the device would not be checked"
+    if way == "aoti" and device == "sim":
+        return "Inductor generates no code for sim"
     if way == "compile" and option in ("", "inductor") and device == "sim":
         return "Inductor generates no code for sim; compile=aot_eager+sim does run"
     return None
@@ -142,12 +170,15 @@ def _nearest(word: str, known: list[str]) -> str:
     return f"; did you mean {matches[0]!r}?" if matches else ""
 
 
+def _spelling(name: str, way: WayEntry) -> str:
+    if way.option_is_required:
+        return f"{name}={way.option}"
+    return f"{name}[={way.option}]" if way.option else name
+
+
 def listing() -> list[tuple[str, str, str, str | None]]:
     """Each word's role, spelling and meaning, and why it cannot run here if it cannot."""
-    rows = [
-        ("way", f"{name}[={way.option}]" if way.option else name, way.summary, way.lack())
-        for name, way in ways().items()
-    ]
+    rows = [("way", _spelling(name, way), way.summary, way.lack()) for name, way in ways().items()]
     about = {"sim": "a simulated accelerator, bundled", "npu": "torch_npu", "vulkan": "torchvulkan"}
     rows += [("device", n, about.get(n, ""), devices.lack(n, load=False)) for n in devices.known()]
     for name, precision in PRECISIONS.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 from torchparity.core.result import Report
 from torchparity.targets import words
-from torchparity.verdict.request import Progress, Request
+from torchparity.verdict.request import Paths, Progress, Request
 from torchparity.verdict.run import run
 
 
@@ -30,6 +30,17 @@ def check(
     timeout: float | None = None,
     search_time: float = 300,
     verbose: bool = False,
+    stress: bool = False,
+    dynamic: str | Sequence[str] | Mapping[str | int, int | Sequence[int]] = (),
+    repro: str | os.PathLike[str] | None = None,
+    layers: bool = False,
+    provider: str | None = None,
+    cpp_args: Any = None,
+    cpp_sources: Paths = (),
+    cpp_includes: Paths = (),
+    cpp_flags: str | Sequence[str] = (),
+    rename: Mapping[str, str] | None = None,
+    strict_init: bool = False,
     progress: Progress | None = None,
 ) -> Report:
     """Compare a model on each target with eager on the CPU, and name the first wrong op.
@@ -45,25 +56,7 @@ def check(
     >>> report.results[1].culprit.op
     'mul'
     """
-    request = Request(
-        model=model,
-        args=args,
-        kwargs=kwargs,
-        inputs=inputs,
-        shape=shape,
-        init=init,
-        weights=weights,
-        train=train,
-        eval=eval,
-        no_grad=no_grad,
-        rtol=rtol,
-        atol=atol,
-        ignore=ignore,
-        seed=seed,
-        timeout=timeout,
-        search_time=search_time,
-        verbose=verbose,
-    )
+    request = Request.among(locals())
     return Report(run(request, words.split(on), progress or (lambda *_: None)))
 
 

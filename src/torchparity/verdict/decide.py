@@ -5,14 +5,16 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from operator import attrgetter
+from typing import Any
 
 from torchparity.core.attempt import Outcome, Rules, attempt
-from torchparity.core.errors import OutOfTime, Uncheckable, one_line
+from torchparity.core.errors import OutOfTime, Uncheckable, UsageError, one_line
 from torchparity.core.observe import facet_of
 from torchparity.core.result import Culprit, Result
 from torchparity.core.sites import Site, is_users
-from torchparity.core.target import Target
+from torchparity.core.target import Inspection, Target
 from torchparity.core.world import Deadline
 from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.fallbacks import cpu_fallbacks
@@ -53,7 +55,8 @@ class _Decision:
     def result(self) -> Result:
         try:
             with self._deadline.armed():
-                outcome = self._attempt()
+                inspection = self._inspect()
+                outcome = self._attempt() if inspection.runnable else None
         except Uncheckable as refusal:
             return replace(self._known, reason=str(refusal))
         except OutOfTime as interruption:
@@ -61,6 +64,18 @@ class _Decision:
             culprit = _where(interruption) if self._target.way.op_by_op else None
             return replace(self._known, status="error", reason=reason, culprit=culprit)
 
+        return meaning.with_inspection(outcome and self._judged(outcome), self._known, inspection)
+
+    def _inspect(self) -> Inspection:
+        try:
+            return self._target.way.inspect(self._reference.trial.module, self._target.device)
+        except (Uncheckable, UsageError):
+            raise
+        except Exception as error:
+            self._known = meaning.raised(self._known, error)
+            return Inspection(runnable=False)
+
+    def _judged(self, outcome: Outcome) -> Result:
         result = meaning.verdict(self._known, outcome, self._reference, self._target)
         if result.status in ("fail", "error"):
             result = self._located(result, outcome)
@@ -154,7 +169,9 @@ class _Decision:
         examples = tuple(trial.examples[index] for index in kept)
         self._budget = Deadline(min(self._settings.search_time, self._deadline.left()))
         rules = self._settings.rules
-        return Search(replace(trial, examples=examples), self._target, Asker(rules, self._budget))
+        return _search_for(self._target)(
+            replace(trial, examples=examples), self._target, Asker(rules, self._budget)
+        )
 
     def _within_budget(self, work: Callable[[], None]) -> str | None:
         """What cut the search short, if anything did. The verdict stands either way."""
@@ -166,6 +183,12 @@ class _Decision:
         except Exception as error:
             return f"stopped at {one_line(error)}"
         return None
+
+
+def _search_for(target: Target) -> Any:
+    if target.way.twin:
+        return import_module("torchparity.locate.twin").TwinSearch
+    return import_module("torchparity.locate.saved").SavedSearch if target.way.fixed else Search
 
 
 def _blaming(result: Result, culprit: Culprit | None, faults: list[Fault]) -> Result:

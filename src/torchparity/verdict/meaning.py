@@ -10,7 +10,7 @@ from torchparity.core.errors import one_line, root_cause
 from torchparity.core.observe import FACETS, facet_of, on_cpu
 from torchparity.core.reference import Reference
 from torchparity.core.result import Difference, Result
-from torchparity.core.target import Target
+from torchparity.core.target import Inspection, Target
 from torchparity.core.trial import Trial
 from torchparity.locate.fallbacks import Fallbacks
 
@@ -40,14 +40,39 @@ def verdict(known: Result, outcome: Outcome, reference: Reference, target: Targe
         notes=known.notes + outcome.notes + _exacter(outcome),
     )
     if outcome.error:
-        phase = " in the backward pass" if outcome.backward else ""
-        reason = f"raised{phase} {one_line(root_cause(outcome.error))}"
-        return replace(result, status="error", reason=reason)
+        return raised(result, outcome.error, outcome.backward)
     if outcome.wrong:
         return failed(result, outcome.wrong)
     if vacuous := _vacuous(outcome, reference, target):
         return replace(result, status="skip", reason=vacuous, checked=[])
     return replace(result, status="pass", reason="the same as eager, within rounding noise")
+
+
+def raised(result: Result, error: BaseException, backward: bool = False) -> Result:
+    phase = " in the backward pass" if backward else ""
+    return replace(result, status="error", reason=f"raised{phase} {one_line(root_cause(error))}")
+
+
+def with_inspection(ran: Result | None, known: Result, found: Inspection) -> Result:
+    """`ran` is the verdict of the runs, if any could be made."""
+    result = ran or known
+    result = replace(
+        result,
+        checked=found.checked + result.checked,
+        unchecked=result.unchecked | found.unchecked,
+        notes=result.notes + found.notes,
+    )
+    if not found.wrong:
+        return result
+    if result.status in ("pass", "skip"):
+        result = replace(result, status="fail", reason=str(found.wrong[0]))
+    culprits = [c for c in (result.culprit, *result.other_culprits, found.culprit) if c]
+    return replace(
+        result,
+        differences=result.differences + found.wrong,
+        culprit=culprits[0] if culprits else None,
+        other_culprits=culprits[1:],
+    )
 
 
 def failed(result: Result, differences: list[Difference]) -> Result:

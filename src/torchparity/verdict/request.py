@@ -1,14 +1,17 @@
 """Everything that a check was asked to do. Imports no torch, so that it can be sent to a worker."""
 
 import os
+import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from torchparity.core.case import Case
 from torchparity.core.errors import UsageError
+from torchparity.core.options import Options
 from torchparity.core.result import Result
 
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Progress = Callable[[str, str, Result | None], None]
 """Told the target, its stage, and its result so far. The last stage is `done`."""
 
@@ -32,6 +35,23 @@ class Request:
     timeout: float | None = None
     search_time: float = 300
     verbose: bool = False
+    stress: bool = False
+    dynamic: str | Sequence[str] | Mapping[str | int, int | Sequence[int]] = ()
+    repro: str | os.PathLike[str] | None = None
+    layers: bool = False
+    provider: str | None = None
+    cpp_args: Any = None
+    cpp_sources: Paths = ()
+    cpp_includes: Paths = ()
+    cpp_flags: str | Sequence[str] = ()
+    rename: Mapping[str, str] = field(default_factory=dict)
+    strict_init: bool = False
+
+    @staticmethod
+    def among(values: Mapping[str, Any]) -> "Request":
+        """From those of `values` that are named like its fields and are not `None`."""
+        names = [f.name for f in fields(Request) if values.get(f.name) is not None]
+        return Request(**{"model": None} | {name: values[name] for name in names})
 
     def __post_init__(self) -> None:
         if self.train and self.eval:
@@ -46,3 +66,23 @@ class Request:
     def subject(self) -> str:
         model = self.model.id if isinstance(self.model, Case) else self.model
         return model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__)
+
+    @property
+    def options(self) -> Options:
+        flags = shlex.split(self.cpp_flags) if isinstance(self.cpp_flags, str) else self.cpp_flags
+        return Options(
+            subject=self.subject,
+            seed=self.seed,
+            init=self.init,
+            provider=self.provider,
+            cpp_args=self.cpp_args,
+            cpp_sources=_paths(self.cpp_sources),
+            cpp_includes=_paths(self.cpp_includes),
+            cpp_flags=tuple(flags),
+            rename=self.rename,
+            strict_init=self.strict_init,
+        )
+
+
+def _paths(paths: Paths) -> tuple[str, ...]:
+    return tuple(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))

@@ -84,15 +84,15 @@ def _load(request: Request, on: list[str]) -> tuple[Subject, dict[str, Target | 
     # A model's file may register the device or backend. For any other, refuse a typo at once.
     if not isinstance(request.model, str | Case) or request.subject.startswith("hf:"):
         for name in here:
-            _target(name)
+            _target(name, request)
     given = request.inputs, request.shape, request.init, request.weights, request.seed
     subject = Subject.load(request.model, request.args, request.kwargs, *given)
-    targets = {name: _target(name) for name in here}
+    targets = {name: _target(name, request) for name in here}
     if process.in_worker() and here != on:
         with suppress(UsageError):  # another backend has torch's one slot
             sim.install()
     if sim.is_installed() or not here:
-        targets |= {name: _target(name) for name in on if name not in here}
+        targets |= {name: _target(name, request) for name in on if name not in here}
     return subject, targets
 
 
@@ -117,8 +117,8 @@ def _elsewhere(request: Request, on: list[str], tell: Progress) -> list[Result]:
         return [Result(request.subject, name, "skip", reason) for name in on]
 
 
-def _target(name: str) -> Target | str:
+def _target(name: str, request: Request) -> Target | str:
     try:
-        return names.parse(name)
+        return names.parse(name, request.options)
     except Uncheckable as reason:
         return str(reason)
