@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchparity.core.trial import Example
-from torchparity.verdict.probes import second_call
+from torchparity.verdict.probes.second import second_call
 
 
 def derived(*args):

@@ -1,8 +1,10 @@
 """Running `torch.compile` so that it hides nothing and leaves nothing behind."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
 import torch._dynamo
@@ -30,6 +32,20 @@ def sizes_of_one_may_vary() -> Any:
     """Tracers otherwise take a size of 0 or 1 in the example for a constant."""
     config: Any = torch.fx.experimental._config
     return config.patch(backed_size_oblivious=True)
+
+
+def packaged(program: torch.export.ExportedProgram, path: str) -> Callable[..., Any]:
+    """Compile with AOTInductor and load the package. It raises `ValueError` for a wrong input."""
+    with torch._inductor.config.patch(fx_graph_cache=False):
+        torch._inductor.aoti_compile_and_package(program, package_path=path)
+    package = torch._inductor.aoti_load_package(path)
+
+    def call(*tensors: torch.Tensor) -> Any:
+        # Without this, a package reads an input of another size as if it had the example's.
+        with mock.patch.dict(os.environ, AOTI_RUNTIME_CHECK_INPUTS="1"):
+            return package(*tensors)
+
+    return call
 
 
 class Sandbox:

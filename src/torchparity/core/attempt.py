@@ -1,18 +1,22 @@
 """Running a trial on a target and judging each call."""
 
 from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 
 import torch
 
 from torchparity.core.errors import Uncheckable, UsageError
 from torchparity.core.judge import Tolerance
-from torchparity.core.observe import BackwardFailed, Observation, Peek, facet_of, observe
+from torchparity.core.observe import BackwardFailed, Observation, Peek, Runner, facet_of, observe
 from torchparity.core.reference import Reference
 from torchparity.core.result import Difference
 from torchparity.core.target import Target
 from torchparity.core.weigh import Findings, weigh
+
+Start = Callable[[], AbstractContextManager[Runner]]
 
 IGNORED = "ignored on request"
 UNREPEATABLE = "eager does not repeat itself: two runs with the same seed differ"
@@ -55,6 +59,13 @@ class Outcome:
     def unclear(self) -> list[Difference]:
         return [difference for findings in self.findings for difference in findings.unclear]
 
+    @property
+    def troubled(self) -> list[int]:
+        """The call that raised or was wrong, or else those that were unclear."""
+        if self.error or self.wrong:
+            return [len(self.findings) - (0 if self.error else 1)]
+        return [index for index, findings in enumerate(self.findings) if findings.unclear]
+
 
 def attempt(
     reference: Reference,
@@ -62,6 +73,7 @@ def attempt(
     rules: Rules,
     thorough: bool = False,
     before_call: Callable[[int], None] = lambda index: None,
+    start: Start | None = None,
 ) -> Outcome:
     """Stops after the first call that is wrong, unless `thorough`. Raises `Uncheckable`."""
     trial, outcome = reference.trial, Outcome()
@@ -72,7 +84,8 @@ def attempt(
         for i, e in enumerate(trial.examples)
         if not (e.grad and "gradients" in target.way.missing)
     ]
-    observations = _observations(reference, target, calls, outcome, before_call)
+    start = start or partial(target.start, reference.trial, reference.random)
+    observations = _observations(reference, start, calls, outcome, before_call)
     void: set[str] = set()  # agreement in other calls does not make up for these
     for index, seen in observations:
         expected = reference.expected[index]
@@ -99,14 +112,14 @@ def attempt(
 
 def _observations(
     reference: Reference,
-    target: Target,
+    start: Start,
     calls: list[int],
     outcome: Outcome,
     before_call: Callable[[int], None],
 ) -> Generator[tuple[int, Observation], None, None]:
     """Only the target runs in here, so that an error of ours is never blamed on it."""
     try:
-        with target.start(reference.trial, reference.random) as runner:
+        with start() as runner:
             outcome.notes, outcome.peek, outcome.absent = runner.notes, runner.peek, runner.absent
             for index in calls:
                 before_call(index)

@@ -3,7 +3,7 @@
 docs/judge.md gives the rule in words, and benchmarks/calibration.py measures the constants.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
@@ -11,11 +11,12 @@ import torch
 
 from torchparity.core.errors import UsageError
 from torchparity.core.measure import Gap, Ruler, flat, is_finite
-from torchparity.core.result import Difference, Kind
+from torchparity.core.result import Difference, Kind, Map
 from torchparity.core.trial import coarsest, dtype_name, is_inexact
 
 MARGIN = Gap(4, 8)
 """The limit, in units of noise."""
+_CELLS = 24, 48
 _GRADIENT_SLACK = 4
 """Gradients are long sums, and a running total errs the same way for a whole channel."""
 
@@ -112,6 +113,13 @@ class Comparison:
     def settled(self) -> bool:
         return self.gap.within(self.limit) and not self.undecided
 
+    @property
+    def ratio(self) -> float:
+        """The gap in units of noise."""
+        if self.ruler is None:
+            return 0.0
+        return max(self.gap.overall / self.noise.overall, self.gap.worst / self.noise.worst)
+
     def use_exact(self, exact: torch.Tensor) -> None:
         """Count each element's distance from `exact` instead, where that is smaller."""
         exact = flat(exact)
@@ -164,11 +172,11 @@ class Comparison:
             return None
         errors = self.ruler.errors(self._actual, self._exact)
         bar = self.limit.worst if self.gap.worst > self.limit.worst else self.limit.overall
-        ratio = max(self.gap.overall / self.noise.overall, self.gap.worst / self.noise.worst)
-        detail = self._describe(errors > bar, int(errors.argmax()), "worst")
-        if self.gap.worst < 1e12:
-            detail += f"; {_about(ratio)} times the rounding noise of {dtype_name(self.dtype)}"
-        return Difference(self.name, "value", detail, ratio=ratio)
+        found = self._described("value", errors > bar, int(errors.argmax()), "worst")
+        size = f"; {_about(self.ratio)} times the rounding noise of {dtype_name(self.dtype)}"
+        limit = [bar, bar * self.ruler.typical]
+        detail = found.detail + size * (self.gap.worst < 1e12)
+        return replace(found, detail=detail, ratio=self.ratio, limit=limit)
 
     def outside(self, tolerance: Tolerance) -> Difference | None:
         """The verdict under a fixed tolerance."""
@@ -180,24 +188,39 @@ class Comparison:
         excess = (self._actual - expected).abs_() - tolerance.rtol * expected.abs() - tolerance.atol
         if not (wrong := excess > 0).any():
             return None
-        detail = self._describe(wrong, int(excess.nan_to_num_(0).argmax()), "worst")
-        detail += f"; beyond rtol={tolerance.rtol:g}, atol={tolerance.atol:g}"
-        return Difference(self.name, "value", detail)
+        found = self._described("value", wrong, int(excess.nan_to_num_(0).argmax()), "worst")
+        detail = f"{found.detail}; beyond rtol={tolerance.rtol:g}, atol={tolerance.atol:g}"
+        return replace(found, detail=detail, limit=[tolerance.rtol, tolerance.atol])
 
     def _discrete_difference(self) -> Difference:
         assert self._undecided is not None
         kind: Kind = "nonfinite" if self.ruler else "value"
         first = int(self._undecided.byte().argmax())
-        return Difference(self.name, kind, self._describe(self._undecided, first, "first"))
+        return self._described(kind, self._undecided, first, "first")
 
-    def _describe(self, wrong: torch.Tensor, place: int, which: str) -> str:
+    def _described(self, kind: Kind, wrong: torch.Tensor, place: int, which: str) -> Difference:
         actual = (self._shown if self.ruler else self._actual)[place].item()
         got, wanted = _apart(actual, self._expected[place].item())
         if self._complex:
             wrong, place = wrong.view(-1, 2).any(1), place // 2
         index = [int(i) for i in np.unravel_index(place, tuple(self.shape))]
         count = f"{int(wrong.count_nonzero()):,} of {self.shape.numel():,} values differ"
-        return f"{count}; {which} at {index}: {got}, expected {wanted}"
+        detail = f"{count}; {which} at {index}: {got}, expected {wanted}"
+        return Difference(self.name, kind, detail, map=_map(wrong, self.shape))
+
+
+def _map(wrong: torch.Tensor, shape: torch.Size) -> Map:
+    grid = wrong.view(-1, shape[-1] if shape else 1).numpy()
+    starts = [
+        np.arange(k := min(n, most)) * n // k for n, most in zip(grid.shape, _CELLS, strict=True)
+    ]
+    bands = [band.sum(0) for band in np.split(grid, starts[0][1:])]
+    counts = np.add.reduceat(np.stack(bands), starts[1], 1)
+    areas = np.outer(
+        *(np.diff(start, append=n) for start, n in zip(starts, grid.shape, strict=True))
+    )
+    digits = (-(-9 * counts // areas) + ord("0")).astype(np.uint8)
+    return Map(list(shape), [row.tobytes().decode() for row in digits])
 
 
 def _classes(values: torch.Tensor) -> torch.Tensor:

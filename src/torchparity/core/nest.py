@@ -81,7 +81,7 @@ def rebuilt(sequence: Any, items: list[Any]) -> Any:
 
 
 def _parts(value: Any) -> dict[Any, Any] | None:
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, torch.Tensor | torch.fx.Proxy):
         return None
     if isinstance(value, _SEQUENCES):
         return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))

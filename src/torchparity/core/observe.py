@@ -43,6 +43,8 @@ class Runner:
     """What the user should know about how it ran."""
     absent: dict[str, str] = field(default_factory=dict)
     """The names of the values that it does not produce, each with the reason."""
+    switch: Callable[[bool], object] | None = None
+    """Sets the training mode, if `module.train` does not."""
     peek: Peek | None = None
     """Optional, to shorten a search. It is called at most once, after the last call."""
 
@@ -62,6 +64,8 @@ def observe(runner: Runner, trial: Trial, index: int, written: Collection[str] =
         for tensor in inputs.values():
             tensor.requires_grad_(False)
 
+    if example.train is not None:
+        (runner.switch or runner.module.train)(example.train)
     world.reseed(trial.seed + index)
     # Inside a caller's autocast, weights that were cast under `no_grad` would be used again.
     torch.clear_autocast_cache()

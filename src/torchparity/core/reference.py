@@ -1,7 +1,7 @@
 """The runs of eager that every target is judged against. Each is made once, and only if needed."""
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,8 +15,8 @@ from torchparity.core.noise.jitter import Jitter
 from torchparity.core.noise.lower import Rounding, RoundOperands, RoundResults
 from torchparity.core.noise.shake import Shake
 from torchparity.core.noise.widen import widened, widening
-from torchparity.core.observe import Observation, Runner, facet_of, observe
-from torchparity.core.trial import HALVES, Trial
+from torchparity.core.observe import Observation, Runner, enter_model, facet_of, observe, on_cpu
+from torchparity.core.trial import HALVES, Example, Trial
 
 Context = Callable[[], AbstractContextManager[Any]]
 
@@ -96,6 +96,29 @@ class Reference:
         seen = self._cached(jitter, partial(start, jitter), index)
         del self._runs[jitter]
         return seen
+
+    @property
+    def changes_state(self) -> bool:
+        """Whether a call writes to a parameter or a buffer."""
+        named = self.trial.module.named_buffers(remove_duplicate=False)
+        buffers = {f"buffer.{name}": buffer for name, buffer in named}
+        return bool(self.written) or any(
+            name not in buffers or not value.equal(on_cpu(buffers[name]))
+            for name, value in self.expected[0].items()
+            if name.startswith("buffer.")
+        )
+
+    def outputs_for(
+        self,
+        example: Example,
+        watch: Callable[[nn.Module], AbstractContextManager[Any]] = nullcontext,
+    ) -> Any:
+        """One forward pass of eager on any example, within `watch`. Raises what eager raises."""
+        module, example = self._runner().module, example.copied()
+        if example.train is not None:
+            module.train(example.train)
+        with watch(module), torch.set_grad_enabled(example.grad):
+            return enter_model(module, example)
 
     def needs_only(self, calls: list[int]) -> bool:
         """Whether the last of these calls gives the same outputs without the other calls."""

@@ -30,7 +30,9 @@ class Difference:
     probe: str = "given"
     ratio: float | None = None
     """The error in units of rounding noise, where it is a matter of degree."""
-    map: Map | None = None
+    limit: list[float] | None = None
+    """An `rtol` and an `atol` that this error exceeds and rounding does not."""
+    map: Map | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
         return f"{self.name}: {self.detail}"
@@ -60,6 +62,10 @@ class Culprit:
     repro: str | None = None
     """The path of a script that shows it without torchparity."""
 
+    def is_like(self, other: "Culprit") -> bool:
+        """Whether it is the same fault, perhaps in another layer of the same class."""
+        return all(getattr(self, n) == getattr(other, n) for n in ("module_type", "op", "line"))
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -87,6 +93,8 @@ class Result:
     other_culprits: list[Culprit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
+    probes: list[str] = field(default_factory=list)
+    """The awkward examples that were judged as well."""
     layers: list[Layer] = field(default_factory=list)
 
     @staticmethod
@@ -116,12 +124,23 @@ class Result:
             lines.append(
                 f"  and {len(rest)} more wrong calls of {ops}, which the JSON report lists"
             )
-        lines += [f"  {d} (probe: {d.probe})" for d in self.differences[:3]]
-        if len(self.differences) > 3:
-            lines.append(f"  and {len(self.differences) - 3} more values")
+        firsts: dict[str, Difference] = {}
+        for difference in self.differences:
+            firsts.setdefault(difference.probe, difference)
+        shown = [*firsts.values()] if len(firsts) > 1 else self.differences
+        lines += [f"  {d} (probe: {d.probe})" for d in shown[:3]]
+        if len(firsts) > 3:
+            lines.append(f"  also wrong on the probes {', '.join(d.probe for d in shown[3:])}")
+        elif len(self.differences) > len(shown[:3]):
+            lines.append(f"  and {len(self.differences) - len(shown[:3])} more values")
         if self.notes and not lines:
             lines.append(f"{self.target}:")
         return lines + [f"  note: {note}" for note in self.notes]
+
+    def coverage(self) -> str:
+        """What was checked, in a few words."""
+        probes = f"; {len(self.probes)} probe{'s' * (len(self.probes) > 1)}" * bool(self.probes)
+        return ", ".join(self.checked) + probes
 
     def omissions(self) -> list[str]:
         """What was not checked, with the names that share a reason on one line."""
@@ -163,7 +182,7 @@ class Report:
         width = max(len(result.target) for result in self.results)
         lines = []
         for result in self.results:
-            checked = ", ".join(result.checked)
+            checked = result.coverage()
             lines.append(f"{result.target:{width}}  {result.status:5}  {checked}".rstrip())
             lines += [f"{'':{width + 9}}not checked: {text}" for text in result.omissions()]
         for result in self.results:

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 import sysconfig
+import traceback
 from dataclasses import dataclass
 from functools import cache
 from types import FrameType
@@ -51,6 +52,21 @@ def current_site() -> Site | None:
             break
         frame = frame.f_back
     return None
+
+
+def site_of(error: BaseException) -> Site | None:
+    """The innermost frame of the user's that an error passed, within the model if it ran."""
+    frames = traceback.extract_tb(error.__traceback__)
+    inside = frames[next((i for i, f in enumerate(frames) if f.name == _ENTRANCES[0]), 0) :]
+    return next(
+        (Site(f.filename, f.lineno or 0) for f in inside[::-1] if is_users(f.filename)), None
+    )
+
+
+def whereabouts(error: BaseException) -> str:
+    """A line to end a message with, which shows where the error came from."""
+    site = site_of(error)
+    return f"\n  {site.file}:{site.line}   {site.source or ''}" if site else ""
 
 
 class MarkSites(TorchFunctionMode):

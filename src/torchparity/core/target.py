@@ -42,10 +42,19 @@ class Way:
     """Whether it draws eager's random numbers from eager's seed."""
     op_by_op = False
     """Whether the model's Python runs on each call, so that torch's modes see its ops."""
+    switches = False
+    """Whether `.train()` and `.eval()` can be called after the capture."""
+    reads_source = False
+    """Whether it compiles the model's source text, so that its errors name the line."""
     twin = False
     """Whether it runs a second implementation, with submodules of its own."""
     fixed = False
     """Whether it runs a finished file, so that it cannot capture a piece of the model."""
+
+    @property
+    def specialises(self) -> bool:
+        """Whether it is built for the examples' sizes, so that an error on others is a refusal."""
+        return not (self.op_by_op or self.twin)
 
     def configured(self, options: Options) -> "Way":
         """This way with the options that concern it."""
@@ -90,6 +99,11 @@ class Target:
         return self.way.op_by_op or (self.way.same_draws and self.on_cpu and not self.precision)
 
     @property
+    def redraws(self) -> bool:
+        """Whether a seed means other draws here than in eager."""
+        return bool(self.precision or not self.on_cpu)
+
+    @property
     def on_cpu(self) -> bool:
         return self.device.type == "cpu"
 
@@ -110,7 +124,7 @@ class Target:
                 tf32 = bool(self.precision and self.precision.how == "tf32")
                 contexts.append(partial(world.on_device, self.device, tf32))
             call = runner.call
-            if random and (self.precision or not self.on_cpu):
+            if random and self.redraws:
                 dtype = torch.promote_types(trial.dtype, torch.float32)
                 redraw = partial(Redraw, dtype if self.precision else trial.dtype)
                 if self.device.type == "sim":
@@ -149,3 +163,6 @@ class _Autocast(Wrapper):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         with torch.autocast(self.device, self.dtype):
             return self.wrapped(*args, **kwargs)
+
+    def region(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device, self.dtype)

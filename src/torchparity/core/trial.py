@@ -1,6 +1,7 @@
 """A trial: a module and the calls to make on it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -21,6 +22,27 @@ class Example:
     args: tuple[Any, ...]
     kwargs: dict[str, Any] = field(default_factory=dict)
     grad: bool = False
+    train: bool | None = None
+    """The mode to switch to first."""
+    dynamic: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """The dimensions that the user marked, by input name."""
+    loose: bool = False
+    """Whether anything goes where eager gives NaN, and NaN goes for an infinity."""
+    derived: bool = False
+    """Whether it is one of the probes that follow the user's own examples."""
+
+    def called(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
+        """The same occasion, as a part of the model sees it."""
+        return replace(self, args=args, kwargs=kwargs, dynamic={})
+
+    def with_gradients(self, inputs: Collection[str]) -> Self:
+        def wanted(name: str, tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.requires_grad_() if name in inputs and is_inexact(tensor) else tensor
+
+        return replace(self.copied().swapped(wanted), grad=True)
+
+    def without_gradients(self) -> Self:
+        return replace(self.copied().swapped(lambda _, t: t.requires_grad_(False)), grad=False)
 
     def tensors(self) -> dict[str, torch.Tensor]:
         return nest.tensors(self.args, "input") | nest.tensors(self.kwargs, "input")
@@ -76,6 +98,20 @@ class Wrapper(nn.Module):
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
         self.wrapped._apply(fn)
         return self
+
+    def train(self, mode: bool = True) -> Self:
+        self.training = self.wrapped.train(mode).training
+        return self
+
+    def region(self) -> AbstractContextManager[Any]:
+        """What to enter around a graph that cannot record it."""
+        return nullcontext()
+
+
+class Bundle(nn.Module):
+    """Several modules that are captured as one. Argument `i` is `(args, kwargs)` for member `i`."""
+
+    members: nn.ModuleList
 
 
 class Function(nn.Module):

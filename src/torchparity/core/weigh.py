@@ -7,6 +7,7 @@ import torch
 
 from torchparity.core.evidence import Evidence, still_open
 from torchparity.core.judge import Comparison, Tolerance, mismatch, widest_limit
+from torchparity.core.measure import is_finite
 from torchparity.core.observe import Observation, facet_of
 from torchparity.core.reference import Reference
 from torchparity.core.result import Difference
@@ -27,6 +28,8 @@ class Findings:
     """Values that pass only by being nearer to exact than eager is."""
     unrepeatable: list[str] = field(default_factory=list)
     """Values that differ between two runs of eager."""
+    ratios: dict[str, float] = field(default_factory=dict)
+    """The error of each value that is not eager's to the bit, in units of noise."""
 
 
 def weigh(
@@ -39,8 +42,11 @@ def weigh(
 ) -> Findings:
     """Judge the named values of call `index`. `precision` is the target's, if it is lower."""
     expected, evidence = reference.expected[index], Evidence(reference, index, precision)
+    if reference.trial.examples[index].loose:
+        seen = {name: _loosened(value, expected.get(name)) for name, value in seen.items()}
     wrong, comparisons = _sorted_out(seen, expected, names, precision)
     found = Findings()
+    measured = list(comparisons)
     if tolerance:
         wrong += filter(None, (comparison.outside(tolerance) for comparison in comparisons))
         comparisons = []
@@ -50,6 +56,7 @@ def weigh(
         ]
         evidence.first(comparisons)
         found.exacter = [c.name for c in far if c.settled and not (c.rescaled or precision)]
+    found.ratios = {comparison.name: comparison.ratio for comparison in measured}
     if not (suspects := [d.name for d in wrong] + [c.name for c in still_open(comparisons)]):
         return found
 
@@ -64,6 +71,7 @@ def weigh(
     share = 0.5 if reference.kinks.any else 0.01
     found.swamped = [c.name for c in jumpy_outputs if c.share_beyond(_SWAMPED) > share]
 
+    found.ratios = {comparison.name: comparison.ratio for comparison in measured}
     differences = {d.name: d for d in [*wrong, *(c.difference() for c in comparisons)] if d}
     for name in filter(differences.__contains__, names):
         difference = replace(differences[name], probe=reference.trial.examples[index].probe)
@@ -89,6 +97,15 @@ def _sorted_out(
             if precision and facet_of(name) == "gradients":
                 comparisons[-1].use_scale(4 * torch.finfo(precision).tiny)
     return wrong, comparisons
+
+
+def _loosened(actual: torch.Tensor, expected: torch.Tensor | None) -> torch.Tensor:
+    if expected is None or actual.shape != expected.shape or not is_inexact(actual):
+        return actual
+    if not is_inexact(expected) or is_finite(expected):
+        return actual
+    undefined = expected.isnan() | (expected.isinf() & actual.isnan())
+    return torch.where(undefined, expected.to(actual.dtype), actual)
 
 
 def _outputs(comparisons: list[Comparison]) -> list[Comparison]:

@@ -5,7 +5,6 @@ import importlib
 import importlib.util
 import os
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from torchparity.core.errors import UsageError, one_line
-from torchparity.core.sites import is_users
+from torchparity.core.sites import whereabouts
 
 
 def named(spec: str) -> Any:
@@ -39,9 +38,7 @@ def users_code(what: str) -> Iterator[None]:
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if is_users(f.filename)]
-        where = "".join(f"\n  {f.filename}:{f.lineno}   {f.line}" for f in frames[-1:])
-        raise UsageError(f"{what} raised {one_line(error)}{where}") from error
+        raise UsageError(f"{what} raised {one_line(error)}{whereabouts(error)}") from error
 
 
 def _from_package(name: str) -> ModuleType:

@@ -17,7 +17,7 @@ from torchparity.core.errors import Uncheckable
 from torchparity.core.reference import Reference
 from torchparity.core.result import Difference
 from torchparity.core.target import Target
-from torchparity.core.trial import Example, Trial
+from torchparity.core.trial import Bundle, Example, Trial
 from torchparity.core.world import Deadline
 
 T = TypeVar("T")
@@ -35,6 +35,8 @@ class Answer:
     backward: bool = False
     untestable: bool = False
     """The piece does not run alone in eager, or the target cannot check it."""
+    ratio: float | None = None
+    """Its largest error in units of noise, right or wrong."""
 
     @property
     def phase_is_backward(self) -> bool:
@@ -99,8 +101,11 @@ class Asker:
         for difference in outcome.wrong:
             member, name = _member(difference.name)
             wrong.setdefault(member, []).append(replace(difference, name=name))
-        for member in range(len(trials)):
-            yield Answer(wrong.get(member, []), member in unclear)
+        ratios = [0.0] * len(trials)
+        for name, ratio in (pair for found in outcome.findings for pair in found.ratios.items()):
+            ratios[_member(name)[0]] = max(ratios[_member(name)[0]], ratio)
+        for member, ratio in enumerate(ratios):
+            yield Answer(wrong.get(member, []), member in unclear, ratio=ratio)
 
     def _attempt(self, trial: Trial, target: Target, thorough: bool) -> Outcome | None:
         self.deadline.enforce()
@@ -114,24 +119,26 @@ class Asker:
             return None
 
 
-def generated(source: str, names: dict[str, Any], label: str) -> type[nn.Module]:
+def generated(
+    source: str, names: dict[str, Any], label: str, base: type = nn.Module
+) -> type[nn.Module]:
     """A module class with this `forward`. Compilers trace straight-line code best.
 
     The source is ours alone: whatever comes from the model enters through `names`.
     """
     exec(compile(source, f"<torchparity {label}>", "exec"), names)
-    return type(label, (nn.Module,), {"forward": names["forward"]})
+    return type(label, (base,), {"forward": names["forward"]})
 
 
 def _bundle(trials: list[Trial]) -> Trial:
     calls = "".join(f"self.members[{i}](*m[{i}][0], **m[{i}][1]), " for i in range(len(trials)))
-    bundle = generated(f"def forward(self, *m):\n    return ({calls})", {}, "Bundle")()
+    bundle = generated(f"def forward(self, *m):\n    return ({calls})", {}, "Bundle", Bundle)()
     # Each member gets its own copies, so that one's writes and gradients cannot reach another.
     bundle.members = nn.ModuleList(copying.clone(trial.module) for trial in trials)
     examples = []
     for group in zip(*(trial.examples for trial in trials), strict=True):
         members = tuple((e.args, e.kwargs) for e in map(Example.copied, group))
-        examples.append(replace(group[0], args=members, kwargs={}))
+        examples.append(group[0].called(members, {}))
     narrow = any(trial.narrow for trial in trials)
     return replace(trials[0], module=bundle, examples=tuple(examples), narrow=narrow)
 

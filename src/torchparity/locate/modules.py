@@ -42,7 +42,9 @@ class Invocation:
             yield child
 
     def trial(self, whole: Trial) -> Trial:
-        return replace(whole, module=self.module, examples=tuple(self.examples))
+        calls = {(example.probe, example.grad) for example in whole.examples}
+        examples = tuple(e for e in self.examples if (e.probe, e.grad) in calls)
+        return replace(whole, module=self.module, examples=examples)
 
 
 def invocations(trial: Trial) -> Invocation:
@@ -61,7 +63,7 @@ def invocations(trial: Trial) -> Invocation:
             node = known.setdefault((path, counts[path]), Invocation(path, submodules[path]))
             node.site, node.children = current_site(), []
             args, kwargs = _frozen((args, kwargs), snapshots)
-            node.examples.append(replace(example, args=args, kwargs=kwargs))
+            node.examples.append(example.called(args, kwargs))
             stack[-1].children.append(node)
             stack.append(node)
 

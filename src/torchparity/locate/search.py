@@ -22,7 +22,7 @@ from torchparity.locate.modules import Invocation, invocations
 from torchparity.locate.tape import Tape
 
 T = TypeVar("T")
-_MOST_OF, _SMALL_PIECE, _LARGE_MODEL = 0.6, 12, 200
+MOST_OF = 0.6
 
 
 class Search:
@@ -34,8 +34,8 @@ class Search:
         self._asker = asker
         self._failure = Answer()
         self.best: Culprit | None = None
-        self.complete = True
-        """False if some piece could not be checked alone."""
+        self.alone = False
+        """Whether that op fails by itself."""
 
     def locate(self, failure: Answer, peek: Peek | None) -> None:
         """Find the cause of a failure of the whole trial."""
@@ -63,45 +63,6 @@ class Search:
                 return suspect, answer
         return None
 
-    def confirm(self) -> None:
-        """Check every piece on identical inputs, where no kink can flip, for one that fails."""
-        root = invocations(self._trial)
-        # In a large model the large pieces have flips of their own, so asking them is wasted.
-        most = _SMALL_PIECE if root.size > _LARGE_MODEL else root.size * _MOST_OF
-        opened: set[str] = set()
-
-        def pieces(node: Invocation) -> Iterator[Invocation]:
-            opened.add(node.path)
-            for child in node.children:
-                yield from pieces(child) if child.children and child.size > most else [child]
-
-        level = list(pieces(root))
-        while level:
-            below: list[Invocation] = []
-            for node, answer in self._modules(level):
-                if self._is_fault(answer):
-                    self._narrow(node, answer)
-                    return
-                if answer.unclear or answer.untestable or answer.error:
-                    below += pieces(node)
-            level = below
-
-        tape = Tape(self._trial, self._target)
-        own = [index for index, step in enumerate(tape.steps) if step.module in opened]
-        for index, answer in self._singles(tape, own):
-            if self._is_fault(answer):
-                self._blame(root, tape.steps[index], answer, None)
-                self._name_stage(tape.slice(index, index + 1), self._as_recorded)
-                return
-            self.complete &= not (answer.untestable or answer.error)
-
-    def _is_fault(self, answer: Answer) -> bool:
-        # The whole had its NaNs, infinities and shapes right, so a piece's do no harm.
-        values = [d for d in answer.wrong if d.kind == "value"]
-        if wrong := [d for d in values if (d.ratio or math.inf) >= CLEAR]:
-            self._failure = Answer(wrong)
-        return bool(wrong)
-
     def _narrow(self, node: Invocation, answer: Answer) -> None:
         while True:
             self._suspect(node, answer, "the search ran out of time inside this module")
@@ -125,15 +86,17 @@ class Search:
         trial = node.trial(self._trial)
         tape = Tape(trial, self._target)
         count = len(tape.steps)
+        if answer.error and self._target.way.reads_source and (named := _sites_of(answer.error)):
+            op = next((step.op for step in tape.steps if step.site == named[0]), None)
+            self._report(node, "", op, named[0], answer, _raising(answer.error))
+            return
         order = list(range(count))[:: -1 if self._failure.phase_is_backward else 1]
         if count == 1 and type(node.module).__module__.startswith("torch.nn."):
             found: tuple[int, Answer] | None = 0, answer  # the module is this one call
         else:
             found = self._first(self._singles(tape, order))
         if found:
-            index, answer = found
-            self._blame(node, tape.steps[index], answer, None)
-            self._name_stage(tape.slice(index, index + 1), self._as_recorded)
+            self._blame_alone(node, tape, *found)
             return
         self._suspect(node, answer, "it fails alone, but none of its ops does")
         if count > 1 and self._fails(tape, 0, count):
@@ -216,11 +179,13 @@ class Search:
     def _suspect(self, node: Invocation, answer: Answer, detail: str) -> None:
         self._report(node, "", None, None, answer, detail)
 
+    def _blame_alone(self, node: Invocation, tape: Tape, index: int, answer: Answer) -> None:
+        self._blame(node, tape.steps[index], answer, None)
+        self.alone = True
+        self._name_stage(tape.slice(index, index + 1), self._as_recorded)
+
     def _blame(self, node: Invocation, step: Step, answer: Answer, span: list[str] | None) -> None:
-        if answer.error:
-            detail = f"it raises {one_line(root_cause(answer.error))}"
-        else:
-            detail = f"alone, its {answer.wrong[0]}"
+        detail = _raising(answer.error) if answer.error else f"alone, its {answer.wrong[0]}"
         self._report(node, step.module, step.op, step.site, answer, None if span else detail)
         if span and len(span) > 1 and self.best:
             self.best = replace(self.best, span=span)
@@ -243,7 +208,7 @@ def _open_up(node: Invocation) -> tuple[list[Invocation], list[Invocation]]:
     """Children to ask about. One that is most of its parent is replaced by its own, untested."""
     opened, candidates = [], list(node.children)
     while large := next(
-        (c for c in candidates if c.children and c.size > node.size * _MOST_OF), None
+        (c for c in candidates if c.children and c.size > node.size * MOST_OF), None
     ):
         place = candidates.index(large)
         candidates[place : place + 1] = large.children
@@ -251,9 +216,17 @@ def _open_up(node: Invocation) -> tuple[list[Invocation], list[Invocation]]:
     return opened, candidates
 
 
+def _raising(error: BaseException) -> str:
+    return f"it raises {one_line(root_cause(error))}"
+
+
+def _sites_of(error: BaseException) -> list[Site]:
+    return sites_in("".join(traceback.format_exception(root_cause(error))))
+
+
 def _named_in(error: BaseException, steps: list[Step]) -> Step | None:
     """The call at the innermost line of the model that an error's traces and messages mention."""
-    sites = reversed(sites_in("".join(traceback.format_exception(root_cause(error)))))
+    sites = reversed(_sites_of(error))
     return next((step for site in sites for step in steps if step.site == site), None)
 
 

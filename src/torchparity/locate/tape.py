@@ -88,7 +88,7 @@ class Tape:
                 module.register_buffer(name, tensor.detach())
         if "self.here" in scripts[0].source:
             module.register_buffer("here", torch.zeros(0, dtype=torch.long))
-        examples = tuple(replace(s.example, args=tuple(s.arguments), kwargs={}) for s in scripts)
+        examples = tuple(s.example.called(tuple(s.arguments), {}) for s in scripts)
         return replace(
             self._trial, module=module, examples=examples, neutral=False, narrow=self._narrow
         )

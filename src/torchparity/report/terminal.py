@@ -22,7 +22,7 @@ def show(report: Report, console: Console) -> None:
     for _ in range(3):
         table.add_column(overflow="fold")
     for result in report.results:
-        lines = [Text(", ".join(result.checked) or "nothing checked")]
+        lines = [Text(result.coverage() or "nothing checked")]
         lines += [Text(f"not checked: {text}", "dim") for text in result.omissions()]
         table.add_row(
             Text(result.target, "bold"), Text(*_STATUS[result.status]), Text("\n").join(lines)

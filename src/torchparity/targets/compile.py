@@ -23,6 +23,8 @@ _STAGES = {"eager": "Dynamo", "aot_eager": "AOTAutograd", "inductor": "Inductor"
 class Compile(Way):
     backend: str = "inductor"
     watcher: Watcher | None = None
+    switches = True
+    specialises = False
 
     @property
     def same_draws(self) -> bool:  # type: ignore[override]

@@ -13,6 +13,7 @@ from torchparity.core.trial import Example
 class Eager(Way):
     same_draws = True
     op_by_op = True
+    switches = True
 
     @contextmanager
     def capture(self, module: nn.Module, examples: Sequence[Example]) -> Iterator[Runner]:

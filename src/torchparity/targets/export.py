@@ -29,10 +29,11 @@ class Export(Way):
         return Export(watcher)
 
     def _export(self, flat: Flat) -> FlatCall:
-        with sizes_of_one_may_vary() if flat.dynamic_shapes else nullcontext():
-            program = torch.export.export(
-                flat.module(), flat.sample(), dynamic_shapes=flat.dynamic_shapes
-            )
-        graph = program.module()
+        graph = exported(flat).module()
         # It shares the module's parameters and buffers, so state is still read from the module.
         return Watching(graph, self.watcher).run if self.watcher else graph
+
+
+def exported(flat: Flat) -> torch.export.ExportedProgram:
+    with sizes_of_one_may_vary() if flat.dynamic_shapes else nullcontext():
+        return torch.export.export(flat.module(), flat.sample(), dynamic_shapes=flat.dynamic_shapes)

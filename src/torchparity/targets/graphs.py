@@ -18,13 +18,18 @@ FlatCall = Callable[..., Sequence[Any]]
 
 
 def dynamic_dimensions(examples: Sequence[Example]) -> Dynamic:
-    """The dimensions whose size is not the same in all the examples."""
+    """The dimensions that are marked, or whose size is not the same in all the examples."""
     shapes: dict[str, list[torch.Size]] = {}
     for example in examples:
         for name, tensor in example.tensors().items():
             shapes.setdefault(name, []).append(tensor.shape)
+    marked = examples[0].dynamic if examples else {}
     return {
-        name: [d for d, sizes in enumerate(zip(*seen, strict=False)) if len(set(sizes)) > 1]
+        name: [
+            d
+            for d, sizes in enumerate(zip(*seen, strict=False))
+            if len(set(sizes)) > 1 or d in marked.get(name, ())
+        ]
         for name, seen in shapes.items()
     }
 
@@ -35,15 +40,18 @@ class Flat:
     def __init__(self, model: nn.Module, examples: Sequence[Example]) -> None:
         self._model, self._example = model, examples[0].copied()
         self.names = list(self._example.tensors())
-        self.outputs: dict[str, torch.dtype] = {}
-        """Known once it has been traced."""
-        dynamic, auto = dynamic_dimensions(examples), torch.export.Dim.AUTO
-        shapes = tuple(dict.fromkeys(dynamic[name], auto) for name in self.names)
+        self.outputs: dict[str, Any] = {}
+        """Their dtypes, once it has been traced."""
+        dynamic, marked, dim = dynamic_dimensions(examples), examples[0].dynamic, torch.export.Dim
+        shapes = tuple(  # AUTO lets the model fix a size, which a marked one must not
+            {d: dim.DYNAMIC if d in marked.get(name, ()) else dim.AUTO for d in dynamic[name]}
+            for name in self.names
+        )
         self.dynamic_shapes = (shapes,) if any(shapes) else None
 
     def sample(self) -> tuple[torch.Tensor, ...]:
         """The arguments to capture with."""
-        return tuple(t.requires_grad_(False) for t in self._example.tensors().values())
+        return tuple(t.requires_grad_(False) for t in self._example.copied().tensors().values())
 
     def module(self) -> nn.Module:
         """It has the model's own `__dict__`, so `torch.export` finds there all that it would."""
@@ -51,8 +59,8 @@ class Flat:
         def forward(_: nn.Module, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
             given = dict(zip(self.names, tensors, strict=True))
             example = self._example.swapped(lambda name, _: given[name])
-            outputs = nest.values(self._model(*example.args, **example.kwargs), "")
-            self.outputs = {name: tensor.dtype for name, tensor in outputs.items()}
+            outputs = _values(self._model(*example.args, **example.kwargs))
+            self.outputs = {n: t.dtype if torch.is_tensor(t) else None for n, t in outputs.items()}
             return tuple(outputs.values())
 
         # The hooks in that `__dict__` are the model's, and run when it does.
@@ -63,6 +71,12 @@ class Flat:
             attributes = {name: value for name, value in attributes.items() if name != "forward"}
         object.__setattr__(root, "__dict__", attributes)
         return root
+
+
+def _values(output: Any) -> dict[str, Any]:
+    """The tensors and numbers in an output, and the proxies that stand for some."""
+    proxies = {n: leaf for n, leaf in nest.leaves(output) if isinstance(leaf, torch.fx.Proxy)}
+    return nest.values(output, "") | proxies
 
 
 def flat_runner(
@@ -120,6 +134,6 @@ class Watching(torch.fx.Interpreter):
 
     def run_node(self, n: torch.fx.Node) -> Any:
         value = super().run_node(n)
-        if n.op in ("call_function", "call_method"):
+        if n.op in ("call_function", "call_method", "call_module"):
             self._watcher(n, value)
         return value

@@ -9,12 +9,13 @@ from torchparity.core.attempt import IGNORED, Outcome
 from torchparity.core.errors import one_line, root_cause
 from torchparity.core.observe import FACETS, facet_of, on_cpu
 from torchparity.core.reference import Reference
-from torchparity.core.result import Difference, Result
+from torchparity.core.result import Culprit, Difference, Result
 from torchparity.core.target import Inspection, Target
 from torchparity.core.trial import Trial
 from torchparity.locate.fallbacks import Fallbacks
 
 _JUMPS = "rounding alone moves eager as far, through a kink or poor conditioning"
+_ALIASED = "every example passes one tensor for both, which a graph may assume"
 _SWAMPED = (
     "far from eager, though no layer is wrong: the model magnifies the rounding of its own "
     "arguments and intermediate values that much"
@@ -28,6 +29,10 @@ def verdict(known: Result, outcome: Outcome, reference: Reference, target: Targe
     if outcome.findings and "state" not in {*present, *target.way.missing}:
         judged.add("state")  # there is none to get wrong
     unchecked = known.unchecked | dict(target.way.missing) | outcome.unchecked
+    if reference.trial.neutral:
+        unchecked["random ops"] = (
+            "the target cannot make eager's draws, so both sides ran without them"
+        )
     if not target.way.op_by_op:
         unchecked |= _never_apart(reference.trial)
     for facet in FACETS:
@@ -82,6 +87,49 @@ def failed(result: Result, differences: list[Difference]) -> Result:
     return replace(result, status="fail", reason=reason, differences=differences)
 
 
+def blaming(result: Result, found: list[Culprit], trouble: str | None = None) -> Result:
+    notes = result.notes + [f"the search for the culprit {trouble}"] * bool(trouble)
+    culprit = found[0] if found else None
+    return replace(result, culprit=culprit, other_culprits=found[1:], notes=[*dict.fromkeys(notes)])
+
+
+def with_probes(result: Result, judged: list[str], unchecked: dict[str, str]) -> Result:
+    parted = "arguments apart" in judged
+    left = {name: why for name, why in result.unchecked.items() if not (parted and why == _ALIASED)}
+    return replace(result, probes=judged, unchecked=left | unchecked)
+
+
+def with_failed_probe(result: Result, probe: str, outcome: Outcome) -> Result:
+    """The most ordinary failure gives the status and the reason."""
+    differences = outcome.wrong or ([] if outcome.error else outcome.unclear)
+    if outcome.error:
+        own = raised(result, outcome.error, outcome.backward)
+    else:
+        own = failed(result, differences)
+    if result.status not in ("fail", "error"):
+        return replace(own, reason=f"{own.reason} (probe: {probe})")
+    notes = result.notes + [f"on the probe {probe} it {own.reason}"] * bool(outcome.error)
+    return replace(result, differences=result.differences + differences, notes=notes)
+
+
+def with_unclear_probe(
+    result: Result, probe: str, outcome: Outcome, wrong: bool, trouble: str | None
+) -> Result:
+    """After the check layer by layer, which found a piece `wrong` or met with `trouble`."""
+    if wrong:
+        return with_failed_probe(result, probe, outcome)
+    if trouble:
+        reason = f"it differs end to end, and the check layer by layer {trouble}"
+    elif outcome.wrong:
+        reason = "eager's own values are not finite, and no single op is wrong"
+    elif any(findings.swamped for findings in outcome.findings):
+        reason = _SWAMPED
+    else:
+        return result
+    probes = [name for name in result.probes if name != probe]
+    return replace(result, probes=probes, unchecked=result.unchecked | {f"probe {probe}": reason})
+
+
 def cleared(result: Result, outcome: Outcome) -> Result:
     """The unclear values are accounted for, because every layer agrees alone."""
     count = len({difference.name for difference in outcome.unclear})
@@ -122,7 +170,7 @@ def _never_apart(trial: Trial) -> dict[str, str]:
     """A graph that was captured with one tensor for two arguments may ignore one of them."""
     first, *others = (example.tensors() for example in trial.examples)
     return {
-        f"{a} apart from {b}": "every example passes one tensor for both, which a graph may assume"
+        f"{a} apart from {b}": _ALIASED
         for a, b in itertools.combinations(first, 2)
         if first[a] is first[b] and all(other.get(a) is other.get(b) for other in others)
     }

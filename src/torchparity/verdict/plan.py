@@ -1,6 +1,5 @@
 """From a model and its examples to the trial that every target runs."""
 
-import traceback
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -15,9 +14,9 @@ from torchparity.core.errors import UsageError, one_line
 from torchparity.core.measure import is_finite
 from torchparity.core.observe import BackwardFailed, Runner, facet_of, observe
 from torchparity.core.reference import Reference
-from torchparity.core.sites import is_users
+from torchparity.core.sites import whereabouts
 from torchparity.core.trial import Example, Function, Trial, is_inexact
-from torchparity.verdict.probes import second_call
+from torchparity.verdict.probes.second import second_call
 
 
 @dataclass
@@ -110,13 +109,7 @@ def _reference(
 ) -> Reference:
     """`inputs` names the arguments to differentiate, if there is to be a backward pass at all."""
     if inputs is not None and (inputs or any(p.requires_grad for p in module.parameters())):
-
-        def wanted(name: str, tensor: torch.Tensor) -> torch.Tensor:
-            return tensor.requires_grad_() if name in inputs and is_inexact(tensor) else tensor
-
-        calls = calls * no_grad_too + [
-            replace(call.copied().swapped(wanted), grad=True) for call in calls
-        ]
+        calls = calls * no_grad_too + [call.with_gradients(inputs) for call in calls]
     return Reference(Trial(module, tuple(calls), seed))
 
 
@@ -167,9 +160,6 @@ def _differentiable(
 
 
 def _rejection(error: BaseException, example: Example) -> UsageError:
-    frames = traceback.extract_tb(error.__traceback__)
-    inside = frames[next((i for i, f in enumerate(frames) if f.name == "enter_model"), 0) :]
-    places = [f"\n  {f.filename}:{f.lineno}   {f.line}" for f in inside if is_users(f.filename)]
     shapes = ", ".join(f"{name} {list(t.shape)}" for name, t in example.tensors().items())
     given = (
         f"with {shapes}"
@@ -178,5 +168,5 @@ def _rejection(error: BaseException, example: Example) -> UsageError:
     )
     which = "" if example.probe == "given" else f" on {example.probe}"
     return UsageError(
-        f"the model does not run in eager{which}, {given}: {one_line(error)}{''.join(places[-1:])}"
+        f"the model does not run in eager{which}, {given}: {one_line(error)}{whereabouts(error)}"
     )

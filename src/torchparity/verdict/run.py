@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import torch
 
@@ -18,6 +19,7 @@ from torchparity.core.judge import Tolerance
 from torchparity.core.process import Send
 from torchparity.core.result import Result
 from torchparity.core.target import Target
+from torchparity.load.dynamic import marked
 from torchparity.load.subject import Subject
 from torchparity.locate import follow
 from torchparity.locate.crash import crash_culprit
@@ -32,7 +34,9 @@ def run(request: Request, on: list[str], tell: Progress) -> list[Result]:
     """The results, in the order of `on`."""
     ignore = [request.ignore] if isinstance(request.ignore, str) else request.ignore
     rules = Rules(Tolerance.given(request.rtol, request.atol), tuple(ignore))
-    settings = Settings(request.subject, rules, request.timeout, request.search_time)
+    folder = None if request.repro is None else Path(request.repro).expanduser()
+    limits = request.timeout, request.search_time
+    settings = Settings(request.subject, rules, *limits, request.stress, request.layers, folder)
     # Installing a device cannot be undone, so the caller's own process is spared it.
     if all(map(_needs_sim, on)) and not process.in_worker():
         return _elsewhere(request, on, tell)
@@ -98,7 +102,8 @@ def _load(request: Request, on: list[str]) -> tuple[Subject, dict[str, Target | 
 
 def _plan(request: Request, subject: Subject) -> Plan:
     train = False if request.eval else request.train
-    return plan(subject.model, subject.examples, train, not request.no_grad, request.seed)
+    examples = marked(subject.examples, request.dynamic, subject.model)
+    return plan(subject.model, examples, train, not request.no_grad, request.seed)
 
 
 def _needs_sim(name: str) -> bool:

@@ -3,25 +3,28 @@
 import torch
 
 from torchparity.core.trial import Example, is_inexact
+from torchparity.verdict.probes.probe import derived, holding, is_dense
 
 
 def second_call(example: Example, seed: int) -> Example:
     """A tensor that is passed twice, as for self-attention, is still one tensor."""
     generator = torch.Generator().manual_seed(seed + 1)
-    tensors = example.tensors()
-    main = next(iter(tensors), None)
+    dense = [tensor for tensor in reversed(example.tensors().values()) if is_dense(tensor)]
+    main = next(iter(example.tensors().values()), None)
 
-    def vary(name: str, tensor: torch.Tensor) -> torch.Tensor:
-        dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
-        if not dense or not tensor.numel() or 0 in tensor.stride():
-            return tensor
-        values = _other_values(tensor, name == main, generator)
-        twin = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype)
-        return twin.copy_(values.view(tensor.shape) if not tensor.dim() else values)
+    def vary(tensor: torch.Tensor) -> torch.Tensor:
+        return holding(tensor, _other_values(tensor, tensor is main, generator))
 
-    varied = {id(tensor): vary(name, tensor) for name, tensor in reversed(tensors.items())}
-    derived = example.swapped(lambda _, tensor: varied[id(tensor)])
-    return Example("second call", derived.args, derived.kwargs)
+    return derived(example, "second call", vary, dense)
+
+
+def is_mask(tensor: torch.Tensor) -> bool:
+    """Whether it has at most two values, as a mask of any type does."""
+    if tensor.is_complex():
+        return False
+    low, high = tensor.min(), tensor.max()
+    two_valued = bool(((tensor == low) | (tensor == high)).all())
+    return two_valued and bool(low == 0 or high == 0 or low == high or not is_inexact(tensor))
 
 
 def _other_values(tensor: torch.Tensor, main: bool, generator: torch.Generator) -> torch.Tensor:
@@ -32,10 +35,9 @@ def _other_values(tensor: torch.Tensor, main: bool, generator: torch.Generator) 
     if tensor.is_complex():
         return (shuffled * shrink).nan_to_num(0.0, 0.0, 0.0)
     low, high = flat.min(), flat.max()
-    two_valued = bool(((flat == low) | (flat == high)).all())
     if main and is_inexact(tensor) and low == high and low.isfinite():
         return torch.rand(tensor.shape, generator=generator) * (low if low else 1)  # a placeholder
-    if two_valued and (low == 0 or high == 0 or low == high or not is_inexact(tensor)):
+    if is_mask(tensor):
         return shuffled if main and tensor.dim() < 2 else _other_mask(tensor)
     if not is_inexact(tensor) or bool((flat == flat.round()).all()):
         rows = torch.atleast_1d(tensor)

@@ -1,0 +1,1 @@
+"""Examples that are derived from the user's own."""

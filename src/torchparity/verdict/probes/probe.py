@@ -1,0 +1,47 @@
+"""A probe: an awkward example, and how to take what it shows."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from torchparity.core.trial import Example
+
+Accepts = Callable[[Example], bool]
+"""Whether eager runs on an example."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    example: Example
+    family: Literal["values", "layout", "sizes", "mode"]
+    gradients: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.example.probe
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """An ordinary tensor, each of whose elements can have a value of its own."""
+    plain = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    return plain and tensor.numel() > 0 and 0 not in tensor.stride()
+
+
+def holding(like: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """`values` with the strides and the dtype of `like`."""
+    twin = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype)
+    return twin.copy_(values.view(like.shape) if not like.dim() else values)
+
+
+def derived(
+    example: Example,
+    probe: str,
+    change: Callable[[torch.Tensor], torch.Tensor],
+    tensors: Iterable[torch.Tensor],
+) -> Example:
+    """With `change` made to these tensors. One that is passed twice is still one tensor."""
+    changed = {key: change(tensor) for key, tensor in {id(t): t for t in tensors}.items()}
+    swapped = example.swapped(lambda _, tensor: changed.get(id(tensor), tensor))
+    return Example(probe, swapped.args, swapped.kwargs)

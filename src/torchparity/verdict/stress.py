@@ -1,0 +1,161 @@
+"""Running the probes. Each is a small trial of its own, on a capture that they share."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from torchparity.core.attempt import Outcome
+from torchparity.core.errors import Refused, Uncheckable, one_line, root_cause
+from torchparity.core.measure import is_finite
+from torchparity.core.reference import Reference
+from torchparity.core.state import Attributes
+from torchparity.core.target import Target
+from torchparity.core.trial import Example, Trial, coarsest, is_inexact
+from torchparity.verdict.inquiry import Suspect
+from torchparity.verdict.plan import Plan
+from torchparity.verdict.probes.layouts import layout_probes
+from torchparity.verdict.probes.probe import Probe
+from torchparity.verdict.probes.ranges import out_of_range
+from torchparity.verdict.probes.sizes import size_probes
+from torchparity.verdict.probes.values import RARE, value_probes
+from torchparity.verdict.runs import Capture, Runs
+
+GIVEN = "given"
+"""The key of the capture on the user's own examples."""
+
+
+@dataclass
+class Screening:
+    judged: list[str] = field(default_factory=list)
+    unchecked: dict[str, str] = field(default_factory=dict)
+    suspects: list[tuple[Probe, Suspect]] = field(default_factory=list)
+    """The most ordinary first."""
+
+
+class Stress:
+    def __init__(self, reference: Reference, target: Target, everything: bool) -> None:
+        """Without `everything`, only the dimensions that were marked as dynamic are probed."""
+        self._reference, self._target, self._everything = reference, target, everything
+        self._trial = reference.trial
+        self._given = self._trial.examples[0].without_gradients()
+        lower = target.precision.dtype if target.precision else self._trial.dtype
+        tf32 = target.precision is not None and target.precision.how == "tf32"
+        self._precision = coarsest([torch.bfloat16 if tf32 else lower, self._trial.dtype])
+        self._unfit: set[str] = set()
+        self.found = Screening()
+
+    def probes(self) -> list[Probe]:
+        """The most ordinary first."""
+        given, seed = self._given, self._trial.seed
+        if self._precision == torch.float16:
+            self._unfit = out_of_range(
+                self._reference, replace(given, grad=self._needs_grad), torch.half
+            )
+        sizes = size_probes(given, self._accepts, seed)
+        if not self._everything:
+            return list(sizes)
+        values = list(value_probes(given, self._accepts, self._precision, seed))
+        return [
+            *sizes,
+            *self._mode(),
+            *layout_probes(given, self._accepts),
+            *sorted(values, key=lambda probe: probe.name in RARE),
+        ]
+
+    def screen(self, runs: Runs) -> None:
+        probes = self.probes()
+        shared = self._can_share()
+        sizes = tuple(probe.example for probe in probes if probe.family == "sizes")
+        # Nothing puts the mode back, so that probe runs last.
+        for probe in sorted(probes, key=lambda probe: probe.family == "mode"):
+            capture = Capture(self._trial.examples, GIVEN)
+            if probe.family == "sizes" and not self._given.dynamic:
+                capture = Capture((self._trial.examples[0], *sizes), "sizes")
+            try:
+                self._try(probe, runs, capture if shared else replace(capture, key=None))
+            except Uncheckable as reason:
+                self.found.unchecked[f"probe {probe.name}"] = str(reason)
+        names = [probe.name for probe in probes]
+        self.found.judged.sort(key=names.index)
+        self.found.suspects.sort(key=lambda pair: names.index(pair[0].name))
+
+    def _try(self, probe: Probe, runs: Runs, capture: Capture) -> None:
+        if (plan := self._plan(probe)) is None:
+            return
+        reference, outcome = runs.attempt(plan, capture)
+        if outcome.error and self._is_refusal(probe, outcome.error):
+            raise Uncheckable(f"the target refuses it: {one_line(root_cause(outcome.error))}")
+        if not (outcome.checked or outcome.wrong or outcome.error or probe.name == "NaN"):
+            raise Uncheckable(next(iter(outcome.unchecked.values()), "it has no values to compare"))
+        self.found.judged.append(probe.name)
+        if outcome.error or outcome.wrong or outcome.unclear:
+            self.found.suspects.append((probe, self._suspect(probe, reference, outcome)))
+
+    def _plan(self, probe: Probe) -> Plan | None:
+        """The probe without gradients and with them, as far as eager and the user's trial go."""
+        modes = dict.fromkeys(example.grad for example in self._trial.examples)
+        wanted = probe.gradients and "gradients" not in self._target.way.missing
+        example = replace(probe.example, derived=True)
+        calls = [self._as(example, grad) for grad in modes if wanted or not grad]
+        for count in range(len(calls), 0, -1):
+            try:
+                return Plan(Reference(replace(self._trial, examples=tuple(calls[:count]))))
+            except (Exception, SystemExit):
+                continue
+        return None
+
+    def _as(self, example: Example, grad: bool) -> Example:
+        if not grad:
+            return example
+        model = next(other for other in self._trial.examples if other.grad)
+        return example.with_gradients([n for n, t in model.tensors().items() if t.requires_grad])
+
+    def _suspect(self, probe: Probe, reference: Reference, outcome: Outcome) -> Suspect:
+        calls = reference.trial.examples
+        indices = outcome.troubled
+        grad = calls[indices[0]].grad
+        lead = self._as(self._given, grad)  # a piece must be captured as the whole was
+        trial: Trial = replace(reference.trial, examples=(lead, *(calls[i] for i in indices)))
+        values = [*reference.expected[indices[0]].values()]
+        undefined = probe.example.loose and not all(map(is_finite, filter(is_inexact, values)))
+        return Suspect(trial, outcome, calls[indices[0] :], certain=not undefined)
+
+    def _is_refusal(self, probe: Probe, error: BaseException) -> bool:
+        if isinstance(root_cause(error), Refused) or isinstance(error, Refused):
+            return True
+        return probe.family == "sizes" and self._target.way.specialises
+
+    def _mode(self) -> Iterator[Probe]:
+        training = self._trial.module.training
+        name = "switched to eval" if training else "switched to train"
+        example = replace(self._given, probe=name, train=not training, loose=True)
+        if not self._target.way.switches:
+            self.found.unchecked[f"probe {name}"] = "the target has no such switch"
+        elif self._accepts(example):
+            yield Probe(example, "mode")
+
+    @property
+    def _needs_grad(self) -> bool:
+        return self._trial.examples[0].grad
+
+    def _accepts(self, example: Example) -> bool:
+        example = replace(example, grad=self._needs_grad)
+        try:
+            if self._precision == torch.float16:
+                return out_of_range(self._reference, example, torch.half) <= self._unfit
+            self._reference.outputs_for(example)
+        except (Exception, SystemExit):
+            return False
+        return True
+
+    def _can_share(self) -> bool:
+        """Whether each probe can start from the first state on a capture that others have used."""
+        watched: list[Attributes] = []
+        self._reference.outputs_for(
+            self._trial.examples[0], lambda module: nullcontext(watched.append(Attributes(module)))
+        )
+        way = self._target.way
+        hidden = way.twin or "state" in way.missing
+        return not (watched[0].changed() or (hidden and self._reference.changes_state))
