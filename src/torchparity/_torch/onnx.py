@@ -4,12 +4,12 @@ import copy
 from functools import cache
 from typing import Any
 
-from torch.onnx._internal.exporter._registration import ONNXRegistry
-
 
 @cache
 def reuse_translations() -> None:
     """It is most of the time of a small export. This lasts, so it is for our own processes only."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry  # brings in onnxscript
+
     build = cache(ONNXRegistry.from_torchlib)
 
     def from_torchlib(*args: Any, **kwargs: Any) -> ONNXRegistry:
