@@ -17,6 +17,7 @@ _STACK: Axes = {**LAYERS, "dropout": (0.0, 0.3)}
 _CALL: Axes = {**STATE, **PHASE, "batch": ("batched", "unbatched", "packed"), **LAYOUT}
 _RULES: list[Rule] = [lambda dropout, num_layers: not dropout or num_layers > 1]
 _STEPS = 4
+LENGTHS = [2, _STEPS]
 
 
 class Packed(nn.Module):
@@ -28,7 +29,7 @@ class Packed(nn.Module):
 
     def forward(self, sequences: Any, state: Any = None) -> tuple[Any, Any]:
         first = self.layer.batch_first
-        packed = rnn.pack_padded_sequence(sequences, [2, _STEPS], first, enforce_sorted=False)
+        packed = rnn.pack_padded_sequence(sequences, LENGTHS, first, enforce_sorted=False)
         output, state = self.layer(packed, state)
         return rnn.pad_packed_sequence(output, first)[0], state
 

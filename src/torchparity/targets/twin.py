@@ -1,0 +1,126 @@
+"""What the ways that run a second implementation share: matching it to the model, and its parts."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from torchparity.core.errors import Uncheckable
+from torchparity.core.observe import Runner
+from torchparity.core.options import Options
+from torchparity.core.target import Inspection, Way
+from torchparity.core.trial import Example, Wrapper, unwrapped
+from torchparity.targets import twin_init
+from torchparity.targets.twin_names import Layout, Matching, Share
+
+
+class Twin(Way):
+    """One object serves one check, since it keeps what it learnt about the model."""
+
+    twin = True
+    same_draws = True
+    both_modes = True
+
+    def __init__(self) -> None:
+        self.options = Options()
+        self.path = ""
+        """The model's submodule that this way stands for."""
+        self.values: list[torch.Tensor] | None = None
+        """If it is a list, each call leaves in it the result of every op."""
+        self._matching: Matching | None = None
+
+    def configured(self, options: Options) -> Self:
+        way = copy.copy(self)
+        way.options = options
+        return way
+
+    def at(self, path: str, values: list[torch.Tensor] | None = None) -> Self:
+        """The way that runs only the twin of one submodule."""
+        way = copy.copy(self)
+        way.path, way.values = path, values
+        return way
+
+    def layout(self, module: nn.Module) -> Layout:
+        """Construct the twin of this model under the seed, and describe it."""
+        raise NotImplementedError
+
+    def start(
+        self, module: nn.Module, share: Share, examples: Sequence[Example]
+    ) -> AbstractContextManager[Runner]:
+        """A fresh twin of `module`, with its state and modes, that shows them under its names."""
+        raise NotImplementedError
+
+    def constructor(self, module: nn.Module) -> Inspection:
+        """How the twin's constructor differs from the model's."""
+        raise NotImplementedError
+
+    def match(self, module: nn.Module) -> Matching:
+        self._matching = Matching(module, self.layout(module), self.options.rename)
+        return self._matching
+
+    @property
+    def matching(self) -> Matching:
+        assert self._matching, "the model must be inspected first"
+        return self._matching
+
+    def inspect(self, module: nn.Module, device: torch.device) -> Inspection:
+        matching = self.match(module)
+        if not (names := matching.inspection()).runnable:
+            return names
+        found = [self.constructor(module), twin_init.options(matching, self.options)]
+        found.append(twin_init.state(matching, self.options))
+        return merged([names, *(found if self.options.strict_init else map(_as_notes, found))])
+
+    @contextmanager
+    def capture(self, module: nn.Module, examples: Sequence[Example]) -> Iterator[Runner]:
+        model = unwrapped(module)
+        share = (self._matching or self.match(model)).share(self.path)
+        if type(model) is not type(self.matching.model.get_submodule(self.path)):
+            raise Uncheckable("a second implementation can run only the model or its submodules")
+        with self.start(model, share, examples) as runner:
+            absent = {f"buffer.{name}": "the twin has no such buffer" for name in share.absent}
+            yield replace(runner, call=_rewrapped(module, runner.call), absent=absent)
+
+
+def merged(parts: Sequence[Inspection]) -> Inspection:
+    return Inspection(
+        checked=list(dict.fromkeys(facet for part in parts for facet in part.checked)),
+        unchecked={name: why for part in parts for name, why in part.unchecked.items()},
+        wrong=[difference for part in parts for difference in part.wrong],
+        notes=[note for part in parts for note in part.notes],
+        culprit=next((part.culprit for part in parts if part.culprit), None),
+        runnable=all(part.runnable for part in parts),
+    )
+
+
+def _as_notes(found: Inspection) -> Inspection:
+    """A port loads its weights, so how it is constructed matters only if a run shows it."""
+    notes = []
+    if found.wrong:
+        more = f", and {len(found.wrong) - 1} more like it" if found.wrong[1:] else ""
+        notes.append(f"{found.wrong[0]}{more} (--strict-init makes this a failure)")
+    return Inspection(notes=notes)
+
+
+def _rewrapped(module: nn.Module, call: Callable[..., Any]) -> Callable[..., Any]:
+    """`call` inside the same wrappers as the model, such as the one for autocast."""
+    if not isinstance(module, Wrapper):
+        return call
+    wrapper = copy.copy(module)
+    vars(wrapper)["wrapped"] = _rewrapped(module.wrapped, call)
+    return wrapper
+
+
+def placement(
+    module: nn.Module, examples: Sequence[Example]
+) -> tuple[torch.device, torch.dtype | None]:
+    """Where the model runs, and the one floating type that it was cast to, if it was."""
+    state = [*module.parameters(), *module.buffers()]
+    arguments = [tensor for example in examples for tensor in example.tensors().values()]
+    device = next((t.device for t in state + arguments if not t.is_cpu), torch.device("cpu"))
+    dtypes = {tensor.dtype for tensor in state if tensor.is_floating_point()}
+    return device, dtypes.pop() if len(dtypes) == 1 and torch.float32 not in dtypes else None
