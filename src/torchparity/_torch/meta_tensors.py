@@ -1,0 +1,51 @@
+"""Tensors that have a layout and no memory, and where autograd puts their gradients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_C: Any = torch._C
+
+make_shell: Callable[..., Any] = torch.Tensor._make_wrapper_subclass
+"""`(cls, shape, strides, offset, None, dtype)`: a CPU tensor whose storage points nowhere."""
+share_storage: Callable[[torch.Tensor, torch.Tensor], None] = torch._functionalize_unsafe_set  # type: ignore[attr-defined]
+"""Give the first tensor the storage of the second, and change nothing else."""
+no_torch_function: Any = _C._disabled_torch_function_impl
+without_torch_function: Callable[[], Any] = _C.DisableTorchFunction
+running_node: Callable[[], Any] = _C._current_autograd_node
+_ACCUMULATE = _C._functions.AccumulateGrad
+
+
+def set_lazy_bits(tensor: torch.Tensor, conj: bool, neg: bool) -> None:
+    _C._set_conj(tensor, conj)
+    _C._set_neg(tensor, neg)
+
+
+def has_python_dispatch(tensor: torch.Tensor) -> bool:
+    return bool(_C._dispatch_keys(tensor).has(_C.DispatchKey.Python))
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    """Equal for tensors that share a storage, for as long as it lives."""
+    return _C._storage_id(tensor)
+
+
+def accumulating_into() -> torch.Tensor | None:
+    """The leaf whose `.grad` the backward pass is writing right now."""
+    node = running_node()
+    return node.variable if type(node) is _ACCUMULATE else None
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """Call this when the running backward pass ends. If the pass raises, it is only released."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def mark_parameter(tensor: torch.Tensor) -> None:
+    """Make `isinstance(tensor, nn.Parameter)` true of a tensor subclass."""
+    tensor._is_param = True  # type: ignore[attr-defined]
+
+
+def swap_contents(first: torch.Tensor, second: torch.Tensor) -> None:
+    _C._swap_tensor_impl(first, second)
