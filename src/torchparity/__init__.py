@@ -13,7 +13,14 @@ if TYPE_CHECKING:
     from torchparity.profiling.profile import profile
     from torchparity.suites.suite import Suite
     from torchparity.suites.sweep import sweep
-    from torchparity.trace import symbolic_profile, symbolic_trace
+    from torchparity.trace import (
+        register_leaf_module,
+        register_leaf_module_impl,
+        register_non_leaf_module,
+        register_tracer_impl,
+        symbolic_profile,
+        symbolic_trace,
+    )
     from torchparity.verdict.check import assert_parity, check
 
 __all__ = [
@@ -31,7 +38,11 @@ __all__ = [
     "check",
     "compare",
     "profile",
+    "register_leaf_module",
+    "register_leaf_module_impl",
+    "register_non_leaf_module",
     "register_rule",
+    "register_tracer_impl",
     "sweep",
     "symbolic_profile",
     "symbolic_trace",
@@ -49,6 +60,8 @@ _HOMES = {
     "UsageError": "core.errors",
     "profile": "profiling.profile",
     **dict.fromkeys(["MetaTensor", "MetaTensorMode", "register_rule"], "meta"),
+    **dict.fromkeys(["register_leaf_module", "register_leaf_module_impl"], "trace"),
+    **dict.fromkeys(["register_non_leaf_module", "register_tracer_impl"], "trace"),
     **dict.fromkeys(["symbolic_profile", "symbolic_trace"], "trace"),
     **dict.fromkeys(["Culprit", "Difference", "Report", "Result"], "core.result"),
 }

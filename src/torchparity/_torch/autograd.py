@@ -28,6 +28,25 @@ def running_node() -> int | None:
     return None if node is None else node._sequence_nr()
 
 
+def edge(tensor: torch.Tensor) -> tuple[Any, int] | None:
+    """Where its gradient goes, as in a node's `next_functions`."""
+    if not (tensor.requires_grad and torch.is_grad_enabled()):
+        return None
+    found = torch.autograd.graph.get_gradient_edge(tensor)
+    return found.node, found.output_nr
+
+
+def nodes_since(number: int, ends: Iterable[Any]) -> list[Any]:
+    """The nodes that lead to `ends` and are not older than `next_node()` was at `number`."""
+    pending, found = list(ends), []
+    while pending:
+        node = pending.pop()
+        if node and node not in found and number <= node._sequence_nr() < next_node():
+            found.append(node)
+            pending.extend(following for following, _ in node.next_functions)
+    return found
+
+
 def leaves_behind(outputs: Iterable[torch.Tensor]) -> list[torch.Tensor]:
     """The tensors whose `.grad` a backward pass from `outputs` would write."""
     found = [output for output in outputs if output.grad_fn is None]

@@ -17,6 +17,31 @@ def require_writable(path: Path) -> None:
         raise UsageError(f"cannot write {path}: permission denied")
 
 
+def require_folder(name: str | os.PathLike[str]) -> Path:
+    """A folder that exists or can be made."""
+    folder = Path(name).expanduser().absolute()
+    nearest = next(path for path in [folder, *folder.parents] if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        trouble = "is not writable" if nearest.is_dir() else "is not a folder"
+        raise UsageError(f"cannot write into {name}: {nearest} {trouble}")
+    return folder
+
+
+def create(path: Path, content: bytes) -> bool:
+    """Write a new file. False if the name is taken by anything but this very content."""
+    try:
+        with path.open("xb") as file:
+            try:
+                file.write(content)
+                file.flush()
+            except BaseException:
+                path.unlink()
+                raise
+    except FileExistsError:
+        return path.is_file() and path.read_bytes() == content
+    return True
+
+
 def write(path: Path, text: str) -> None:
     draft = path.resolve().with_name(f".{path.name}.{os.getpid()}.tmp")
     try:

@@ -43,6 +43,8 @@ class Runner:
     """What the user should know about how it ran."""
     absent: dict[str, str] = field(default_factory=dict)
     """The names of the values that it does not produce, each with the reason."""
+    strip: copying.Convert | None = None
+    """Takes the data out of an argument, for a way that has none."""
     switch: Callable[[bool], object] | None = None
     """Sets the training mode, if `module.train` does not."""
     peek: Peek | None = None
@@ -55,15 +57,7 @@ class BackwardFailed(Exception):
 
 def observe(runner: Runner, trial: Trial, index: int, written: Collection[str] = ()) -> Observation:
     """Make call `index` of the trial. `written` names the parameters to read afterwards."""
-    example = trial.examples[index].copied(runner.place)
-    inputs = {name: t for name, t in _distinct(example.tensors()).items() if t.requires_grad}
-    if example.grad:
-        adopted = {id(t): _Adopt.apply(t) for t in inputs.values()}
-        example = example.swapped(lambda _, t: adopted.get(id(t), t))
-    else:
-        for tensor in inputs.values():
-            tensor.requires_grad_(False)
-
+    example, inputs = adopted(trial.examples[index].copied(runner.place))
     if example.train is not None:
         (runner.switch or runner.module.train)(example.train)
     world.reseed(trial.seed + index)
@@ -75,9 +69,11 @@ def observe(runner: Runner, trial: Trial, index: int, written: Collection[str] =
         parameters = dict(runner.module.named_parameters())
         if example.grad:
             leaves = {name: p for name, p in parameters.items() if p.requires_grad} | inputs
-            gradients = _gradients(outputs, leaves, trial.seed)
-            seen |= {f"grad.{name}": on_cpu(gradient) for name, gradient in gradients.items()}
-            _cut_history(runner.module)
+            with unobserved():  # or a variant of eager would widen or redraw them
+                roots = (pair for pair in outputs.items() if pair[1].requires_grad)
+                upstream = {name: _upstream(name, output, trial.seed) for name, output in roots}
+            for name, found in gradients_of(runner.module, outputs, upstream, leaves).items():
+                seen[f"grad.{name}"] = _zeros(leaves[name]) if found is None else on_cpu(found)
 
     buffers = runner.module.named_buffers(remove_duplicate=False)
     seen |= {f"buffer.{name}": _snapshot(buffer) for name, buffer in buffers}
@@ -88,6 +84,16 @@ def observe(runner: Runner, trial: Trial, index: int, written: Collection[str] =
 def enter_model(call: Callable[..., Any], example: Example) -> Any:
     """The one frame between us and the model: source attribution looks no further out."""
     return call(*example.args, **example.kwargs)
+
+
+def adopted(example: Example) -> tuple[Example, Observation]:
+    """The example as the model should get it, and the arguments that collect its gradients."""
+    inputs = {name: t for name, t in _distinct(example.tensors()).items() if t.requires_grad}
+    if not example.grad:
+        return example.swapped(lambda _, tensor: tensor.requires_grad_(False)), {}
+    with torch.enable_grad():
+        stand_ins = {id(t): _Adopt.apply(t) for t in inputs.values()}
+    return example.swapped(lambda _, t: stand_ins.get(id(t), t)), inputs
 
 
 class _Adopt(torch.autograd.Function):
@@ -102,17 +108,19 @@ class _Adopt(torch.autograd.Function):
         return gradients[0]
 
 
-def _gradients(outputs: Observation, leaves: Observation, seed: int) -> Observation:
-    roots = {name: output for name, output in outputs.items() if output.requires_grad}
-    with unobserved():  # or a variant of eager would widen or redraw them
-        upstream = [_upstream(name, output, seed) for name, output in roots.items()]
-    with _empty_grads([*leaves.values(), *leaves_behind(roots.values())]):
+def gradients_of(
+    module: nn.Module, outputs: Observation, upstream: Observation, leaves: Observation
+) -> dict[str, torch.Tensor | None]:
+    """A backward pass from the outputs that `upstream` names."""
+    roots = [outputs[name] for name in upstream]
+    with _empty_grads([*leaves.values(), *leaves_behind(roots)]):
         try:
             # Not `autograd.grad`, which reentrant checkpointing refuses.
-            torch.autograd.backward(list(roots.values()), upstream)
+            torch.autograd.backward(roots, list(upstream.values()))
         except Exception as error:
             raise BackwardFailed from error
-        return {n: _zeros(t) if t.grad is None else t.grad for n, t in leaves.items()}
+        _cut_history(module)
+        return {name: leaf.grad for name, leaf in leaves.items()}
 
 
 @contextmanager

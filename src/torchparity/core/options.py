@@ -10,6 +10,8 @@ class Options:
     subject: str = ""
     """The model's name, or the id of a suite's case."""
     device: str = "cpu"
+    precision: Any = None
+    """The target's `Precision`."""
     seed: int = 0
     init: Any = None
     """The arguments of the Python model's constructor."""

@@ -46,6 +46,10 @@ class Way:
     """Whether `.train()` and `.eval()` can be called after the capture."""
     reads_source = False
     """Whether it compiles the model's source text, so that its errors name the line."""
+    data_free = False
+    """Whether it shows layouts in place of values."""
+    both_modes = False
+    """Whether train and eval mode are both checked, unless the user chooses one."""
     twin = False
     """Whether it runs a second implementation, with submodules of its own."""
     fixed = False
@@ -59,6 +63,17 @@ class Way:
     def configured(self, options: Options) -> "Way":
         """This way with the options that concern it."""
         return self
+
+    def prepare(self) -> None:
+        """Slow work that is shared by all models, such as a build. No target's clock runs yet."""
+
+    def recipe(self, dynamic: str, spell: Callable[[object], str]) -> list[str] | None:
+        """Source lines that make `call` from `model` and its `args`, for a reproduction.
+
+        `dynamic` is empty or a `dynamic_shapes` argument, and `spell` turns a value into source.
+        A way without data ends with the context to enter instead.
+        """
+        return None
 
     def inspect(self, module: nn.Module, device: torch.device) -> Inspection:
         """Called once, before any run. `module` must not be changed."""

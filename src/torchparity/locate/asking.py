@@ -4,7 +4,9 @@ Many pieces are asked at once, as members of one bundle, because a capture has a
 Bundles double in size, so the number of captures grows with the logarithm of the model's size.
 """
 
+import linecache
 import math
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -58,7 +60,7 @@ class Asker:
     def __init__(self, rules: Rules, deadline: Deadline) -> None:
         # The model's outputs are not a piece's, but a pattern such as `grad.*` holds for both.
         ignore = tuple(glob for glob in rules.ignore if glob.startswith(("grad", "buffer")))
-        self._rules, self.deadline = replace(rules, ignore=ignore), deadline
+        self.rules, self.deadline = replace(rules, ignore=ignore), deadline
 
     def one(self, trial: Trial, target: Target) -> Answer:
         return next(self._together([trial], target))
@@ -114,7 +116,7 @@ class Asker:
         except Exception:
             return None
         try:
-            return attempt(reference, target, self._rules, thorough)
+            return attempt(reference, target, self.rules, thorough)
         except Uncheckable:
             return None
 
@@ -126,7 +128,14 @@ def generated(
 
     The source is ours alone: whatever comes from the model enters through `names`.
     """
-    exec(compile(source, f"<torchparity {label}>", "exec"), names)
+    file = f"<torchparity {label} {zlib.crc32(source.encode())}>"
+    linecache.cache[file] = (
+        len(source),
+        None,
+        f"{source}\n".splitlines(True),
+        file,
+    )  # to be scripted
+    exec(compile(source, file, "exec"), names)
     return type(label, (base,), {"forward": names["forward"]})
 
 

@@ -1,5 +1,6 @@
 """The torch calls of a trial, and any run of consecutive ones as a trial of its own."""
 
+import keyword
 import math
 import types
 from collections.abc import Collection
@@ -17,6 +18,8 @@ from torchparity.core.target import Target
 from torchparity.core.trial import Example, Trial
 from torchparity.locate.asking import generated
 from torchparity.targets.eager import Eager
+
+_HOMES = (torch.nn.functional, torch, torch.special, torch.linalg, torch.fft)
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,9 @@ class Tape:
         makers = [
             s for s in self.steps if key in (*s.written, *(v.key for v in s.outputs.values()))
         ]
+        if makers:  # a later write may have gone through a view of it
+            after = self.steps[[*map(id, self.steps)].index(id(makers[-1])) :]
+            makers += [step for step in after if step.written]
         candidates = makers or [step for step in self.steps if not step.module] or self.steps
         return candidates[-1] if candidates else None
 
@@ -136,27 +142,49 @@ class _Script:
 
     def _call(self, step: Step) -> str:
         args = [self._expression(step, arg) for arg in step.args]
-        keywords = [f"**{self._expression(step, step.kwargs)}"] if step.kwargs else []
+        keywords = [
+            f"{key}={self._expression(step, value)}"
+            if key.isidentifier() and not keyword.iskeyword(key)
+            else f"**{self._expression(step, {key: value})}"
+            for key, value in step.kwargs.items()
+        ]
         name = getattr(step.func, "__name__", "")
         if name == "__get__":
             return f"{args[0]}.{step.op}"
         if name == "__getitem__":
-            return f"{args[0]}[{args[1]}]"
+            return f"{args[0]}[{self._index(step, step.args[1])}]"
         if name == "__setitem__":
-            return f"None; {args[0]}[{args[1]}] = {args[2]}"
+            return f"None; {args[0]}[{self._index(step, step.args[1])}] = {args[2]}"
         qualified = getattr(step.func, "__qualname__", "")
         if qualified.startswith(("TensorBase.", "Tensor.")) and hasattr(torch.Tensor, name):
             return f"{args[0]}.{name}({', '.join(args[1:] + keywords)})"
         if isinstance(step.func, types.MethodType) and name == "apply":
             return f"{self._constant(step.func.__self__)}.apply({', '.join(args + keywords)})"
-        return f"{self._constant(step.func)}({', '.join(args + keywords)})"
+        homes = (home for home in _HOMES if getattr(home, name, None) is step.func)
+        function = next((f"{home.__name__}.{name}" for home in homes), None)
+        return f"{function or self._constant(step.func)}({', '.join(args + keywords)})"
+
+    def _index(self, step: Step, index: Any) -> str:
+        if isinstance(index, slice):
+            bounds = (index.start, index.stop, index.step)
+            texts = ("" if bound is None else self._expression(step, bound) for bound in bounds)
+            return ":".join(texts).removesuffix(":")
+        if type(index) is tuple and index:
+            parts = (
+                self._expression(step, p) if type(p) is tuple else self._index(step, p)
+                for p in index
+            )
+            return ", ".join(parts) + "," * (len(index) == 1)
+        return self._expression(step, index)
 
     def _expression(self, step: Step, value: Any) -> str:
         if isinstance(value, torch.Tensor):
             return self._variable(step.inputs[id(value)].key, value)
         if isinstance(value, tuple | list):
-            items = "".join(f"{self._expression(step, item)}, " for item in value)
-            return f"[{items}]" if isinstance(value, list) else f"({items})"
+            items = ", ".join(self._expression(step, item) for item in value)
+            return (
+                f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+            )
         if isinstance(value, dict):
             pairs = (f"{self._constant(k)}: {self._expression(step, v)}" for k, v in value.items())
             return f"{{{', '.join(pairs)}}}"

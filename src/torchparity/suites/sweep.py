@@ -4,15 +4,17 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from torchparity.core import files, world
 from torchparity.core.case import Case
-from torchparity.core.errors import UsageError
+from torchparity.core.errors import Uncheckable, UsageError
 from torchparity.core.judge import Tolerance
 from torchparity.core.pickling import dumps
 from torchparity.core.result import Problem, Result, SweepReport
+from torchparity.core.target import Way
 from torchparity.suites import executors, markdown
 from torchparity.suites.journal import journal
 from torchparity.suites.pool import Job, cores
@@ -65,6 +67,8 @@ def sweep(
     problems = [Problem(name, "", "is the id of several cases") for name in duplicates(cases)]
     cases = list({case.id: case for case in cases}.values())
     runnable = [target for target in targets if target not in lacks]
+    ways = [] if cluster else _prepared(runnable, request)
+    fresh = fresh or any(way.twin or way.fixed for way in ways)  # their files may have changed
     found, notes = _run(cases, runnable, request, chosen, workers, cluster, fresh, progress)
     results = [
         found.get((case.id, target)) or Result(case.id, target, "skip", lacks[target])
@@ -87,6 +91,17 @@ def sweep(
     problems += [Problem(r.subject, r.target, why) for r in ran if (why := parity.disagreement(r))]
     notes += [f"{target} was not checked: {lack}" for target, lack in lacks.items()]
     return SweepReport(results, problems, True, bool(lacks), notes)
+
+
+def _prepared(targets: list[str], request: Request) -> list[Way]:
+    """What workers would each have to wait for is done once, here."""
+    here = [target for target in targets if not words.mentions(target, "sim")]
+    ways = []
+    for target in here:
+        with suppress(Uncheckable):  # each case will say so
+            ways.append(names.parse(target, request.options).way)
+            ways[-1].prepare()
+    return ways
 
 
 def _table(path: Path, update: bool) -> Table:

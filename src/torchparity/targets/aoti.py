@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -32,6 +32,13 @@ class Aoti(Way):
                 return dynamo.packaged(exported(flat), path)
 
             yield flat_runner(module, examples, package, grad=False)
+
+    def recipe(self, dynamic: str, spell: Callable[[object], str]) -> list[str]:
+        return [
+            f"program = torch.export.export(model, args{dynamic})",
+            "package = torch._inductor.aoti_compile_and_package(program)",
+            "call = torch._inductor.aoti_load_package(package)",
+        ]
 
     def watched(self, watcher: Watcher) -> Way:
         return Export(watcher)

@@ -30,6 +30,13 @@ class Compile(Way):
     def same_draws(self) -> bool:  # type: ignore[override]
         return self.backend in _STAGES
 
+    def recipe(self, dynamic: str, spell: Callable[[object], str]) -> list[str]:
+        own = self.backend in _STAGES
+        backend = repr(self.backend) if own else spell(dynamo.backend_named(self.backend))
+        options = ", options={'fallback_random': True}" * (self.backend == "inductor")
+        options += ", dynamic=True" * bool(dynamic)
+        return [f"call = torch.compile(model, backend={backend}{options})"]
+
     def watched(self, watcher: Watcher) -> Way:
         return Compile("eager", watcher)
 

@@ -16,7 +16,7 @@ _HOW_TO_GET = {
     "npu": "needs an Ascend NPU and torch_npu",
     "vulkan": "needs a Vulkan driver and torchvulkan",
 }
-_PACKAGES = {"npu": "torch_npu", "vulkan": "torchvulkan"}
+PACKAGES = {"npu": "torch_npu", "vulkan": "torchvulkan"}
 """Importing one of these registers its device."""
 
 
@@ -38,15 +38,15 @@ def lack(word: str, load: bool = True) -> str | None:
     """Why the device cannot be used here, if it cannot. `load` imports its backend."""
     kind, _, index = word.partition(":")
     occupant = private_use.occupant()
-    if kind in ("sim", *_PACKAGES) and occupant not in (None, kind) and load:
+    if kind in ("sim", *PACKAGES) and occupant not in (None, kind) and load:
         return f"torch has one slot for a device like {kind}, and {occupant} has taken it"
-    if kind in _PACKAGES and occupant != kind and find_spec(_PACKAGES[kind]):
+    if kind in PACKAGES and occupant != kind and find_spec(PACKAGES[kind]):
         if not load:
             return None
         try:
-            import_module(_PACKAGES[kind])
+            import_module(PACKAGES[kind])
         except Exception as error:
-            return f"importing {_PACKAGES[kind]} raised {one_line(error)}"
+            return f"importing {PACKAGES[kind]} raised {one_line(error)}"
     backend = getattr(torch, kind, None)
     if kind != "sim" and not (backend and getattr(backend, "is_available", bool)()):
         return _HOW_TO_GET.get(kind, f"torch.{kind}.is_available() is false")

@@ -1,6 +1,6 @@
 """The model's own Python, on the target's device and in its precision."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from torch import nn
@@ -14,6 +14,9 @@ class Eager(Way):
     same_draws = True
     op_by_op = True
     switches = True
+
+    def recipe(self, dynamic: str, spell: Callable[[object], str]) -> list[str]:
+        return ["call = model"]
 
     @contextmanager
     def capture(self, module: nn.Module, examples: Sequence[Example]) -> Iterator[Runner]:

@@ -1,6 +1,6 @@
 """`torch.export`, run through the program's own module."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
@@ -24,6 +24,9 @@ class Export(Way):
         yield flat_runner(
             Marked(module) if self.watcher else module, examples, self._export, grad=True
         )
+
+    def recipe(self, dynamic: str, spell: Callable[[object], str]) -> list[str]:
+        return [f"call = torch.export.export(model, args{dynamic}).module()"]
 
     def watched(self, watcher: Watcher) -> Way:
         return Export(watcher)

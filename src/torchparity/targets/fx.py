@@ -1,6 +1,6 @@
 """`torch.fx.symbolic_trace`, with every argument that is not a tensor fixed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,6 +27,9 @@ class Fx(Way):
         graphs: list[nn.Module] = []
         runner = flat_runner(module, examples, partial(self._trace, module, graphs), grad=True)
         yield replace(runner, switch=lambda mode: [graph.train(mode) for graph in graphs])
+
+    def recipe(self, dynamic: str, spell: Callable[[object], str]) -> list[str]:
+        return ["call = torch.fx.symbolic_trace(model)"]
 
     def watched(self, watcher: Watcher) -> Way:
         return Fx(watcher)

@@ -1,6 +1,6 @@
 """TorchScript, by tracing and by compiling the source."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +32,9 @@ class Traced(Way):
 
         yield flat_runner(module, examples, trace, grad=True)
 
+    def recipe(self, dynamic: str, spell: Callable[[object], str]) -> list[str]:
+        return ["call = torch.jit.trace(model, args, check_trace=False)"]
+
 
 @dataclass(frozen=True)
 class Scripted(Way):
@@ -47,6 +50,9 @@ class Scripted(Way):
         except OSError as error:
             raise Uncheckable(f"TorchScript needs source files: {one_line(error)}") from error
         yield Runner(scripted, unwrapped(scripted))
+
+    def recipe(self, dynamic: str, spell: Callable[[object], str]) -> list[str]:
+        return ["call = model = torch.jit.script(model)"]
 
 
 def _scripted(module: Any) -> Any:

@@ -15,6 +15,7 @@ from torchparity.core.options import Options
 from torchparity.core.target import Precision, Target, Way
 from torchparity.targets import devices
 from torchparity.targets.eager import Eager
+from torchparity.targets.words import parts
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def ways() -> Mapping[str, WayEntry]:
 def parse(name: str, options: Options | None = None) -> Target:
     """Raises `UsageError` for a wrong name, and `Uncheckable` if the target cannot run here."""
     way, device, precision = _parts(name, sim_is_elsewhere=False)
-    way = way.configured(replace(options or Options(), device=device))
+    way = way.configured(replace(options or Options(), device=device, precision=precision))
     return Target(name, way, torch.device(device), precision)
 
 
@@ -115,9 +116,7 @@ def lack(name: str) -> str | None:
 
 def _parts(name: str, sim_is_elsewhere: bool) -> tuple[Way, str, Precision | None]:
     words: dict[str, tuple[str, str]] = {}
-    for word in name.split("+"):
-        key, _, option = word.partition("=")
-        key = key.lower()
+    for key, option in parts(name):
         key = key.replace("_", "-") if key.startswith("amp") else key
         role = _role(key, name)
         if role in words:

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from torchparity.core.attempt import Outcome, Rules
 from torchparity.core.errors import OutOfTime, Uncheckable, UsageError
-from torchparity.core.result import Culprit, Layer, Result
+from torchparity.core.result import Culprit, Result
 from torchparity.core.sites import site_of
 from torchparity.core.target import Inspection, Target
 from torchparity.core.trial import Example
 from torchparity.core.world import Deadline
 from torchparity.locate.fallbacks import cpu_fallbacks
-from torchparity.locate.layers import layers
 from torchparity.verdict import meaning
+from torchparity.verdict.data_free import layouts_verdict
 from torchparity.verdict.inquiry import Inquiry, Suspect
 from torchparity.verdict.plan import Plan
 from torchparity.verdict.runs import Capture, Runs
@@ -59,6 +59,8 @@ class _Decision:
     def result(self) -> Result:
         try:
             with self._deadline.armed():
+                if self._target.way.data_free:
+                    return self._data_free()
                 inspection = self._inspect()
                 outcome = self._run() if inspection.runnable else None
         except Uncheckable as refusal:
@@ -72,14 +74,25 @@ class _Decision:
             return replace(self._known, status="error", reason=reason, culprit=culprit)
         return meaning.with_inspection(outcome and self._judged(outcome), self._known, inspection)
 
+    def _data_free(self) -> Result:
+        self._progress("running", None)
+        rules, stress = self._settings.rules, self._settings.stress
+        result, culprits = layouts_verdict(
+            self._known, self._reference, self._target, rules, stress
+        )
+        self._inquiry.culprits = culprits
+        return self._with_reproductions(result)
+
     def _inspect(self) -> Inspection:
         try:
-            return self._target.way.inspect(self._reference.trial.module, self._target.device)
+            found = self._target.way.inspect(self._reference.trial.module, self._target.device)
         except (Uncheckable, UsageError):
             raise
         except Exception as error:
             self._known = meaning.raised(self._known, error)
+            self._known = replace(self._known, culprit=getattr(error, "culprit", None))
             return Inspection(runnable=False)
+        return meaning.less_ignored(found, self._settings.rules)
 
     def _run(self) -> Outcome:
         def announce(example: Example) -> None:
@@ -178,21 +191,11 @@ class _Decision:
         return result
 
     def _with_layers(self, result: Result) -> Result:
-        if not (self._settings.layers and self._inquiry.can_slice and result.checked):
+        if not (self._settings.layers and result.checked) or (self._target.way.twin):
             return result
         self._progress("measuring each layer", result)
         self._inquiry.renew()
-        trial = next((trial for _, trial in self._inquiry.culprits), None)
-        whole = self._reference.trial
-        found: list[Layer] = []
-        measured = layers(
-            trial or replace(whole, examples=whole.examples[:1]),
-            self._target,
-            self._inquiry.asker,
-            [culprit.module for culprit in self._inquiry.found],
-        )
-        self._inquiry.within_budget(lambda: found.extend(measured))
-        return replace(result, layers=found)
+        return replace(result, layers=self._inquiry.layers(self._reference.trial))
 
     def _with_reproductions(self, result: Result) -> Result:
         if not (self._settings.repro and self._inquiry.culprits):

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
 from torchparity.core.attempt import Outcome, Rules
 from torchparity.core.errors import OutOfTime, one_line
 from torchparity.core.reference import Reference
-from torchparity.core.result import Culprit, Difference
+from torchparity.core.result import Culprit, Difference, Layer
 from torchparity.core.target import Target
 from torchparity.core.trial import Example, Trial
 from torchparity.core.world import Deadline
 from torchparity.locate.asking import CLEAR, Answer, Asker
+from torchparity.locate.layers import layers
+from torchparity.locate.layouts import LayoutAsker
 from torchparity.locate.replay import Fault, replay
 from torchparity.locate.survey import Survey
+from torchparity.locate.twin import TwinSearch
 
 _place = attrgetter("module", "op", "phase", "line")
 
@@ -64,7 +66,8 @@ class Inquiry:
 
     def renew(self) -> None:
         """Start the time that is allowed to one search."""
-        self.asker = Asker(self._rules, Deadline(min(self._seconds, self._deadline.left())))
+        kind = LayoutAsker if self._target.way.data_free else Asker
+        self.asker = kind(self._rules, Deadline(min(self._seconds, self._deadline.left())))
 
     @property
     def found(self) -> list[Culprit]:
@@ -121,6 +124,19 @@ class Inquiry:
         trouble = self.within_budget(work)
         return shown, trouble or (None if survey.complete else "could not run every layer")
 
+    def layers(self, whole: Trial) -> list[Layer]:
+        """On the calls that show the first culprit, or else on the first example."""
+        trial = (
+            self.culprits[0][1] if self.culprits else replace(whole, examples=whole.examples[:1])
+        )
+        measure = layers
+        if self._target.way.fixed:
+            from torchparity.locate.saved import layers as measure
+        found: list[Layer] = []
+        blamed = [culprit.module for culprit in self.found]
+        self.within_budget(lambda: found.extend(measure(trial, self._target, self.asker, blamed)))
+        return found
+
     def within_budget(self, work: Callable[[], object]) -> str | None:
         try:
             with self.asker.deadline.armed():
@@ -132,11 +148,11 @@ class Inquiry:
         return None
 
     def _search(self, suspect: Suspect) -> Any:
-        kind: Any = Survey
-        if self._target.way.twin:
-            kind = import_module("torchparity.locate.twin").TwinSearch
-        elif self._target.way.fixed:
-            kind = import_module("torchparity.locate.saved").SavedSearch
+        if self._target.way.fixed:
+            from torchparity.locate.saved import SavedSearch  # which needs onnx
+
+            return SavedSearch(suspect.trial, self._target, self.asker)
+        kind = TwinSearch if self._target.way.twin else Survey
         return kind(suspect.trial, self._target, self.asker)
 
     def _replay(self, suspect: Suspect) -> list[Fault]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from torchparity.core.attempt import IGNORED, Outcome
+from torchparity.core.attempt import IGNORED, Outcome, Rules
 from torchparity.core.errors import one_line, root_cause
 from torchparity.core.observe import FACETS, facet_of, on_cpu
 from torchparity.core.reference import Reference
@@ -56,6 +56,28 @@ def verdict(known: Result, outcome: Outcome, reference: Reference, target: Targe
 def raised(result: Result, error: BaseException, backward: bool = False) -> Result:
     phase = " in the backward pass" if backward else ""
     return replace(result, status="error", reason=f"raised{phase} {one_line(root_cause(error))}")
+
+
+def less_ignored(found: Inspection, rules: Rules) -> Inspection:
+    globs = {d.name: rules.ignoring(d.name) for d in found.wrong if found.runnable}
+    wrong = [difference for difference in found.wrong if not globs.get(difference.name)]
+    ignored = dict.fromkeys(filter(None, globs.values()), IGNORED)
+    return replace(found, wrong=wrong, unchecked=found.unchecked | ignored)
+
+
+def with_other_mode(own: Result, other: Result, mode: str) -> Result:
+    """`own` passed, and `other` is the verdict in the mode that the module was not in."""
+    seconds = round(own.seconds + other.seconds, 3)
+    if other.status in ("fail", "error"):
+        return replace(other, reason=f"{other.reason}, in {mode}", seconds=seconds)
+    if other.status == "skip":
+        return replace(own, unchecked=own.unchecked | {mode: other.reason}, seconds=seconds)
+    unchecked = own.unchecked | {
+        f"{name} in {mode}": why
+        for name, why in other.unchecked.items()
+        if name not in own.unchecked
+    }
+    return replace(own, checked=[*own.checked, mode], unchecked=unchecked, seconds=seconds)
 
 
 def with_inspection(ran: Result | None, known: Result, found: Inspection) -> Result:

@@ -2,16 +2,15 @@
 
 import os
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import torch
 
 from torchparity import sim
-from torchparity.core import process, world
+from torchparity.core import files, process, world
 from torchparity.core.attempt import Rules
 from torchparity.core.case import Case
 from torchparity.core.errors import OutOfTime, Uncheckable, UsageError
@@ -24,6 +23,7 @@ from torchparity.load.subject import Subject
 from torchparity.locate import follow
 from torchparity.locate.crash import crash_culprit
 from torchparity.targets import names, words
+from torchparity.verdict import meaning
 from torchparity.verdict.decide import Settings, decide
 from torchparity.verdict.plan import Plan, plan
 from torchparity.verdict.request import Progress, Request
@@ -34,7 +34,7 @@ def run(request: Request, on: list[str], tell: Progress) -> list[Result]:
     """The results, in the order of `on`."""
     ignore = [request.ignore] if isinstance(request.ignore, str) else request.ignore
     rules = Rules(Tolerance.given(request.rtol, request.atol), tuple(ignore))
-    folder = None if request.repro is None else Path(request.repro).expanduser()
+    folder = None if request.repro is None else files.require_folder(request.repro)
     limits = request.timeout, request.search_time
     settings = Settings(request.subject, rules, *limits, request.stress, request.layers, folder)
     # Installing a device cannot be undone, so the caller's own process is spared it.
@@ -52,11 +52,32 @@ def run(request: Request, on: list[str], tell: Progress) -> list[Result]:
             if name not in targets:
                 results += _elsewhere(request, [name], lambda *_: None)
             elif isinstance(target := targets[name], Target):
-                results.append(decide(shared, target, settings, partial(tell, name)))
+                decided = partial(
+                    decide, target=target, settings=settings, progress=partial(tell, name)
+                )
+                results.append(decided(shared))
+                open_mode = request.train is None and not request.eval
+                if target.way.both_modes and open_mode and results[-1].status == "pass":
+                    training = not shared.reference.trial.module.training
+                    results[-1] = _in_mode(training, results[-1], request, subject, decided)
             else:
                 results.append(Result(request.subject, name, "skip", target))
             tell(name, "done", results[-1])
     return results
+
+
+def _in_mode(
+    training: bool,
+    own: Result,
+    request: Request,
+    subject: Subject,
+    decided: Callable[[Plan], Result],
+) -> Result:
+    try:
+        other = decided(_plan(replace(request, train=training), subject))
+    except UsageError as error:
+        other = replace(own, status="skip", reason=str(error).partition("\n")[0], seconds=0)
+    return meaning.with_other_mode(own, other, "train mode" if training else "eval mode")
 
 
 def autopsy(request: Request, name: str, crashed: bool, tell: Send) -> None:
@@ -124,6 +145,8 @@ def _elsewhere(request: Request, on: list[str], tell: Progress) -> list[Result]:
 
 def _target(name: str, request: Request) -> Target | str:
     try:
-        return names.parse(name, request.options)
+        target = names.parse(name, request.options)
+        target.way.prepare()
+        return target
     except Uncheckable as reason:
         return str(reason)

@@ -93,15 +93,18 @@ class Stress:
         if outcome.error or outcome.wrong or outcome.unclear:
             self.found.suspects.append((probe, self._suspect(probe, reference, outcome)))
 
-    def _plan(self, probe: Probe) -> Plan | None:
-        """The probe without gradients and with them, as far as eager and the user's trial go."""
+    def calls(self, probe: Probe) -> tuple[Example, ...]:
+        """The probe without gradients and with them, as far as the user's trial goes."""
         modes = dict.fromkeys(example.grad for example in self._trial.examples)
         wanted = probe.gradients and "gradients" not in self._target.way.missing
         example = replace(probe.example, derived=True)
-        calls = [self._as(example, grad) for grad in modes if wanted or not grad]
+        return tuple(self._as(example, grad) for grad in modes if wanted or not grad)
+
+    def _plan(self, probe: Probe) -> Plan | None:
+        calls = self.calls(probe)
         for count in range(len(calls), 0, -1):
             try:
-                return Plan(Reference(replace(self._trial, examples=tuple(calls[:count]))))
+                return Plan(Reference(replace(self._trial, examples=calls[:count])))
             except (Exception, SystemExit):
                 continue
         return None

@@ -1,0 +1,1 @@
+"""Scripts that show a culprit's fault without torchparity."""
