@@ -1,5 +1,6 @@
 """Reading an ONNX file: its inputs, its nodes in order, and a copy that shows every value."""
 
+import copy
 import graphlib
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -63,7 +64,7 @@ class Graph:
             for tensor in graph.initializer:
                 self._require_data(tensor)
         self.outputs = [output.name for output in self._model.graph.output]
-        self.weights = {tensor.name for tensor in self._model.graph.initializer}
+        self.weights = {tensor.name: tensor for tensor in self._model.graph.initializer}
         self.inputs = [self._port(v) for v in self._model.graph.input if v.name not in self.weights]
 
     @cached_property
@@ -82,6 +83,21 @@ class Graph:
             for attribute in (attribute for node in body.node for attribute in node.attribute):
                 codes.add(attribute.i if attribute.name == "to" else attribute.t.data_type)
         return {*map(_dtype, codes), *(port.dtype for port in self.inputs)}
+
+    def weight(self, name: str) -> torch.Tensor:
+        """In float64, whatever it is stored in."""
+        stored = copy.copy(self.weights[name])  # reading external data would leave it in there
+        return torch.from_numpy(
+            onnx.numpy_helper.to_array(stored, str(self.path.parent)).astype("f8")
+        )
+
+    def without(self, broken: Node) -> list[Node]:
+        """The nodes that do not need this one."""
+        lost = set(broken.outputs)
+        for node in self.nodes:
+            if not lost.isdisjoint(node.inputs):
+                lost.update(node.outputs)
+        return [node for node in self.nodes if lost.isdisjoint(node.outputs)]
 
     def exposed(self, nodes: Collection[Node]) -> bytes:
         """A model of these nodes alone, with each of their values as an output."""
