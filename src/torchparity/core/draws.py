@@ -70,6 +70,9 @@ class Neutralised(Wrapper):
         with _Neutral():
             return self.wrapped(*args, **kwargs)
 
+    def region(self) -> TorchFunctionMode:
+        return _Neutral()
+
 
 def neutralise_graph(graph: torch.fx.GraphModule) -> None:
     """For a graph traced from `Neutralised`: Dynamo hides some draws from function modes."""

@@ -1,6 +1,6 @@
 """A trial: a module and the calls to make on it."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -140,16 +140,25 @@ class Function(nn.Module):
         return super()._apply(fn, recurse)
 
 
-def unwrapped(module: nn.Module) -> nn.Module:
+def wrappers(module: nn.Module) -> Iterator[Wrapper]:
+    """From the outermost inwards."""
     while isinstance(module, Wrapper):
+        yield module
         module = module.wrapped
-    return module
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    return [module, *(wrapper.wrapped for wrapper in wrappers(module))][-1]
 
 
 def type_name(module: nn.Module) -> str | None:
     """The user's class, which a plain function does not have."""
     module = unwrapped(module)
     return None if isinstance(module, Function) else type(module).__name__
+
+
+def is_torchs(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("torch.")
 
 
 def is_inexact(tensor: torch.Tensor) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
+from torch import nn
+
 from torchparity.core.attempt import Rules
 from torchparity.core.errors import one_line, root_cause
 from torchparity.core.judge import Tolerance
@@ -14,7 +16,7 @@ from torchparity.core.recorder import Step
 from torchparity.core.result import Culprit
 from torchparity.core.sites import Site, sites_in
 from torchparity.core.target import Target
-from torchparity.core.trial import Trial
+from torchparity.core.trial import Trial, is_torchs, type_name
 from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.divergence import divergence, drifting
 from torchparity.locate.follow import Place
@@ -91,7 +93,7 @@ class Search:
             self._report(node, "", op, named[0], answer, _raising(answer.error))
             return
         order = list(range(count))[:: -1 if self._failure.phase_is_backward else 1]
-        if count == 1 and type(node.module).__module__.startswith("torch.nn."):
+        if count == 1 and is_torchs(node.module):
             found: tuple[int, Answer] | None = 0, answer  # the module is this one call
         else:
             found = self._first(self._singles(tape, order))
@@ -113,6 +115,12 @@ class Search:
             self._report(node, sighting.module or "", sighting.op, sighting.site, answer, how)
         elif answer.error and (step := _named_in(answer.error, tape.steps)):
             self._blame(node, step, answer, None)
+        elif is_torchs(node.module) and count > 2 and not isinstance(node.module, nn.Sequential):
+            how = "it fails as a whole, in a fused kernel or in torch's own Python"
+            self._report(node, "", type_name(node.module), None, answer, how)
+        elif self._target.way.specialises and (step := tape.first_change()):
+            how = "the module fails, and here it does other than on the example of the capture"
+            self._report(node, step.module, step.op, step.site, answer, how)
         elif step := tape.origin(answer.wrong[0].name if answer.wrong else ""):
             how = "a guess: the module fails, but no replay of its ops does"
             self._report(node, step.module, step.op, step.site, answer, how)

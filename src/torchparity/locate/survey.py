@@ -7,7 +7,7 @@ from dataclasses import replace
 from torchparity.core.recorder import Step
 from torchparity.core.result import Culprit, Difference
 from torchparity.core.target import Target
-from torchparity.core.trial import Trial, type_name
+from torchparity.core.trial import Trial, is_torchs, type_name
 from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.modules import Invocation, invocations
 from torchparity.locate.search import MOST_OF, Search
@@ -102,10 +102,9 @@ class Survey(Search):
         return any(type_name(inner.module) in types for inner in [node, *node.finished()])
 
     def _is_known(self, step: Step) -> bool:
-        line = step.site.line if step.site else None
-        kind = type_name(self._trial.module.get_submodule(step.module))
+        line, module = step.site and step.site.line, self._trial.module.get_submodule(step.module)
         return any(
-            culprit.module_type == kind
-            and (culprit.line == line or step.op in (culprit.op, *culprit.span))
+            is_torchs(module) or culprit.line == line or step.op in (culprit.op, *culprit.span)
             for culprit in self._known
+            if culprit.module_type == type_name(module)
         )

@@ -2,10 +2,12 @@
 
 import keyword
 import math
+import re
 import types
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -20,6 +22,9 @@ from torchparity.locate.asking import generated
 from torchparity.targets.eager import Eager
 
 _HOMES = (torch.nn.functional, torch, torch.special, torch.linalg, torch.fft)
+_TAKES_SIZES = re.compile(
+    "view|reshape|expand|repeat|unflatten|narrow|arange|(new_)?(zeros|ones|full|empty)"
+)
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,15 @@ class Tape:
         candidates = makers or [step for step in self.steps if not step.module] or self.steps
         return candidates[-1] if candidates else None
 
+    def first_change(self) -> Step | None:
+        """The first call that the last example makes otherwise than the first, sizes apart."""
+        for before, now in zip_longest(self._takes[0].steps, self.steps) if self._takes else ():
+            if not (before and now) or (before.op, before.site) != (now.op, now.site):
+                return now or before
+            if _numbers(before) != _numbers(now) and not _TAKES_SIZES.fullmatch(now.op):
+                return now
+        return None
+
     def slice(self, start: int, stop: int) -> Trial:
         """The calls `start` to `stop`, for each example that made those same calls."""
         scripts = [_Script(t, start, stop) for t in self._takes if len(t.steps) == len(self.steps)]
@@ -98,6 +112,10 @@ class Tape:
         return replace(
             self._trial, module=module, examples=examples, neutral=False, narrow=self._narrow
         )
+
+
+def _numbers(step: Step) -> list[Any]:
+    return [v for _, v in nest.leaves((step.args, step.kwargs)) if isinstance(v, int | float)]
 
 
 class _Script:

@@ -13,7 +13,7 @@ from torchparity.core.draws import Neutralised, neutralise_graph
 from torchparity.core.errors import Uncheckable
 from torchparity.core.observe import Runner
 from torchparity.core.target import Watcher, Way
-from torchparity.core.trial import Example, Wrapper
+from torchparity.core.trial import Example, wrappers
 from torchparity.targets.graphs import Watching, dynamic_dimensions
 
 _STAGES = {"eager": "Dynamo", "aot_eager": "AOTAutograd", "inductor": "Inductor"}
@@ -47,7 +47,8 @@ class Compile(Way):
 
     @contextmanager
     def capture(self, module: nn.Module, examples: Sequence[Example]) -> Iterator[Runner]:
-        backend = _Counting(self._backend(), _is_neutral(module))
+        neutral = any(isinstance(wrapper, Neutralised) for wrapper in wrappers(module))
+        backend = _Counting(self._backend(), neutral)
         compiled = torch.compile(module, backend=backend)
         dynamic = dynamic_dimensions(examples)
         notes: list[str] = []
@@ -73,12 +74,6 @@ class Compile(Way):
         if watcher := self.watcher:
             return lambda graph, _: Watching(graph, watcher).run
         return dynamo.backend_named(self.backend)
-
-
-def _is_neutral(module: nn.Module) -> bool:
-    while isinstance(module, Wrapper) and not isinstance(module, Neutralised):
-        module = module.wrapped
-    return isinstance(module, Neutralised)
 
 
 class _Counting:

@@ -1,7 +1,7 @@
 """`torch.fx.symbolic_trace`, with every argument that is not a tensor fixed."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,9 +10,10 @@ import torch
 from torch import fx, nn
 
 from torchparity.core.observe import Runner
+from torchparity.core.reference import stacked
 from torchparity.core.sites import current_site
 from torchparity.core.target import Watcher, Way
-from torchparity.core.trial import Example, Wrapper, unwrapped
+from torchparity.core.trial import Example, Wrapper, unwrapped, wrappers
 from torchparity.targets.graphs import Flat, FlatCall, Watching, flat_runner
 
 
@@ -41,8 +42,8 @@ class Fx(Way):
         run = Watching(graph, self.watcher).run if self.watcher else graph
 
         def call(*tensors: torch.Tensor) -> Any:
-            # The graph has no trace of an autocast region, so its user must enter one.
-            with module.region() if isinstance(module, Wrapper) else nullcontext():
+            # The graph has no trace of autocast, and calls torch's own modules unseen.
+            with stacked([wrapper.region for wrapper in wrappers(module)]):
                 return run(*tensors)
 
         return call

@@ -1,6 +1,7 @@
 """From words such as `compile+cuda+bf16` to targets."""
 
 import difflib
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -83,6 +84,7 @@ _WAYS = {
         option_is_required=True,
     ),
 }
+_REGISTERED: dict[str, WayEntry] = {}
 PRECISIONS = {
     "fp16": Precision(torch.float16),
     "bf16": Precision(torch.bfloat16),
@@ -95,7 +97,15 @@ _ALIASES = {"float16": "fp16", "half": "fp16", "bfloat16": "bf16", "inductor": "
 
 def ways() -> Mapping[str, WayEntry]:
     """Ours, and those that other packages add under the entry point `torchparity.ways`."""
-    return {e.name: e.load() for e in entry_points(group="torchparity.ways")} | _WAYS
+    return {e.name: e.load() for e in entry_points(group="torchparity.ways")} | _REGISTERED | _WAYS
+
+
+def register_way(name: str, entry: WayEntry) -> None:
+    """Make `name` a word of targets in this process. See docs/targets.md."""
+    taken = name in _WAYS or name in PRECISIONS or devices.is_device(name)
+    if taken or not re.fullmatch(r"[a-z][a-z0-9_-]*", name):
+        raise UsageError(f"{name!r} cannot name a way: use a new word in lower case")
+    _REGISTERED[name] = entry
 
 
 def parse(name: str, options: Options | None = None) -> Target:

@@ -182,7 +182,7 @@ class _Decision:
             answers = [(suspect.probe in shown, trouble) for suspect in suspects]
         else:
             doubt = False, "cannot tell an overflow from a fault"
-            answers = [self._inquiry.confirm(s) if s.certain else doubt for s in suspects]
+            answers = [self._inquiry.confirm(s) if s.proof != "op" else doubt for s in suspects]
         for suspect, (wrong, trouble) in zip(suspects, answers, strict=True):
             if not suspect.failed:
                 result = meaning.with_unclear_probe(

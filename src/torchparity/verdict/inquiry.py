@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 
 from torchparity.core.attempt import Outcome, Rules
 from torchparity.core.errors import OutOfTime, one_line
@@ -19,6 +19,7 @@ from torchparity.locate.replay import Fault, replay
 from torchparity.locate.survey import Survey
 from torchparity.locate.twin import TwinSearch
 
+Proof = Literal["none", "layer", "op"]
 _place = attrgetter("module", "op", "phase", "line")
 
 
@@ -31,8 +32,8 @@ class Suspect:
     outcome: Outcome
     calls: tuple[Example, ...]
     """The first call that shows it, and its twin with gradients."""
-    certain: bool = True
-    """False if it counts only where one op is wrong on eager's own inputs."""
+    proof: Proof = "none"
+    """What must be wrong on eager's own inputs, for a wrong result to count."""
 
     @property
     def probe(self) -> str:
@@ -40,7 +41,7 @@ class Suspect:
 
     @property
     def failed(self) -> bool:
-        return bool(self.outcome.error or (self.outcome.wrong and self.certain))
+        return bool(self.outcome.error or (self.outcome.wrong and self.proof == "none"))
 
     @staticmethod
     def of(reference: Reference, outcome: Outcome) -> "Suspect":
@@ -113,7 +114,7 @@ class Inquiry:
             suspects[0].trial, examples=tuple(sorted(calls.values(), key=attrgetter("grad")))
         )
         seen: list[Difference] = [d for s in suspects for d in s.outcome.wrong + s.outcome.unclear]
-        doubted = {suspect.probe for suspect in suspects if not suspect.certain}
+        doubted = {suspect.probe for suspect in suspects if suspect.proof == "op"}
         survey, shown = Survey(trial, self._target, self.asker), set[str]()
 
         def work() -> None:

@@ -143,7 +143,7 @@ def with_unclear_probe(
     if trouble:
         reason = f"it differs end to end, and the check layer by layer {trouble}"
     elif outcome.wrong:
-        reason = "eager's own values are not finite, and no single op is wrong"
+        reason = "it differs end to end, but no layer is wrong on eager's own inputs"
     elif any(findings.swamped for findings in outcome.findings):
         reason = _SWAMPED
     else:

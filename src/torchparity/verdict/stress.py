@@ -12,8 +12,8 @@ from torchparity.core.measure import is_finite
 from torchparity.core.reference import Reference
 from torchparity.core.state import Attributes
 from torchparity.core.target import Target
-from torchparity.core.trial import Example, Trial, coarsest, is_inexact
-from torchparity.verdict.inquiry import Suspect
+from torchparity.core.trial import HALVES, Example, Trial, coarsest, is_inexact
+from torchparity.verdict.inquiry import Proof, Suspect
 from torchparity.verdict.plan import Plan
 from torchparity.verdict.probes.layouts import layout_probes
 from torchparity.verdict.probes.probe import Probe
@@ -123,7 +123,10 @@ class Stress:
         trial: Trial = replace(reference.trial, examples=(lead, *(calls[i] for i in indices)))
         values = [*reference.expected[indices[0]].values()]
         undefined = probe.example.loose and not all(map(is_finite, filter(is_inexact, values)))
-        return Suspect(trial, outcome, calls[indices[0] :], certain=not undefined)
+        # Awkward values can make a model magnify a half type's rounding beyond what was sampled.
+        magnified = probe.family == "values" and self._precision in HALVES
+        proof: Proof = "op" if undefined else "layer" if magnified else "none"
+        return Suspect(trial, outcome, calls[indices[0] :], proof)
 
     def _is_refusal(self, probe: Probe, error: BaseException) -> bool:
         if isinstance(root_cause(error), Refused) or isinstance(error, Refused):

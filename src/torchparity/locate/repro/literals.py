@@ -1,6 +1,7 @@
 """Tensors as source text, with their strides."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -44,8 +45,8 @@ def expression(tensor: torch.Tensor, stored: list[torch.Tensor]) -> str:
     """What cannot be written out is appended to `stored`, which the script loads as `DATA`."""
     tensor = tensor.detach()
     if tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_complex()):
-        if 0 in tensor.stride() and tensor.numel():
-            return f"{expression(_once(tensor), stored)}.expand({tuple(tensor.shape)})"
+        if (once := _once(tensor, tensor.stride())).shape != tensor.shape:
+            return f"{expression(once, stored)}.expand({tuple(tensor.shape)})"
         if values := _values(tensor):
             if tensor.stride() == torch.empty(tensor.shape, device="meta").stride():
                 return values
@@ -95,18 +96,13 @@ def _normal(shape: torch.Size) -> torch.Tensor:
     )
 
 
-def _once(
-    tensor: torch.Tensor, strides: "tuple[int, ...] | list[int] | None" = None
-) -> torch.Tensor:
-    """Without the repeats that `strides`, by default its own, make."""
-    part = tensor[tuple(slice(None if s else 1) for s in strides or tensor.stride())]
-    return part if strides else part.clone(memory_format=torch.contiguous_format)
+def _once(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+    """Without the repeats that these strides make."""
+    return tensor[(*(slice(None if stride else 1) for stride in strides), ...)]
 
 
-def _filled(values: torch.Tensor, strides: "tuple[int, ...] | list[int]") -> torch.Tensor:
-    extent = 1 + sum(
-        (size - 1) * stride for size, stride in zip(values.shape, strides, strict=True)
-    )
+def _filled(values: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+    extent = 1 + sum((n - 1) * stride for n, stride in zip(values.shape, strides, strict=True))
     twin = values.new_zeros(max(extent, 0)).as_strided(values.shape, strides)
-    _once(twin, strides).copy_(_once(values, strides)) if strides else twin.copy_(values)
+    _once(twin, strides).copy_(_once(values, strides))
     return twin

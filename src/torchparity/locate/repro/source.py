@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from torchparity.core.trial import Function
+from torchparity.core.trial import Function, is_torchs
 from torchparity.locate.repro import literals
 
 _CONSTANTS = (type(None), bool, int, str, bytes, torch.dtype, torch.memory_format, torch.layout)
@@ -60,10 +60,10 @@ class Source:
     def building(self, module: nn.Module, name: str) -> Iterator[str]:
         """Statements that leave a module like this one in the variable or attribute `name`."""
         kind = type(module)
-        if isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict) and _is_torchs(kind):
+        if isinstance(module, nn.Sequential | nn.ModuleList | nn.ModuleDict) and is_torchs(module):
             yield f"{name} = torch.nn.{kind.__name__}()"
             used: set[str] = set()
-        elif _is_torchs(kind):
+        elif is_torchs(module):
             yield f"{name} = {self._construction(module)}"
             used = set()
         else:
@@ -226,10 +226,6 @@ def _assigning(owner: str, key: str, value: str) -> str:
     return (
         f"{owner}.{key} = {value}" if key.isidentifier() else f"setattr({owner}, {key!r}, {value})"
     )
-
-
-def _is_torchs(kind: type) -> bool:
-    return kind.__module__.startswith("torch.")
 
 
 def _is_local(module: types.ModuleType) -> bool:

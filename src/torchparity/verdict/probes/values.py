@@ -62,7 +62,7 @@ class _Row:
     """The first that eager accepts is used."""
     in_half: tuple[float, ...] = ()
     """The amounts for a half precision, where they differ."""
-    scales: bool = False
+    extreme: bool = False
     gradients: bool = True
 
 
@@ -70,12 +70,12 @@ _ROWS = (
     _Row("zeros", _zeros),
     _Row("zero rows", _zero_rows),
     _Row("ties", _ties),
-    _Row("large", torch.mul, (40, 10, 4), scales=True),
-    _Row("all zeros", lambda x, _: x.zero_()),
-    _Row("very large", torch.mul, (1000, 300, 100), scales=True),
-    _Row("offset", _offset, (300, 30), (16, 4), scales=True),
-    _Row("negative", _offset, (-8,), scales=True),
-    _Row("tiny", torch.mul, (1e-5, 1e-3, 1e-2), scales=True),
+    _Row("large", torch.mul, (40, 10, 4), extreme=True),
+    _Row("all zeros", lambda x, _: x.zero_(), extreme=True),
+    _Row("very large", torch.mul, (1000, 300, 100), extreme=True),
+    _Row("offset", _offset, (300, 30), (16, 4), extreme=True),
+    _Row("negative", _offset, (-8,), extreme=True),
+    _Row("tiny", torch.mul, (1e-5, 1e-3, 1e-2), extreme=True),
     _Row("NaN", _planted, (torch.nan,), gradients=False),
     _Row("infinity", _planted, (torch.inf,), gradients=False),
 )
@@ -108,8 +108,9 @@ def value_probes(
             for amount in amounts
             for some in ([chosen, chosen[:1]] if chosen[1:] else [chosen] if chosen else [])
         )
-        # The size of the gradients is our choice, so their leaving float16's range means nothing.
-        yield from first(candidates, row.gradients and not (row.scales and precision == torch.half))
+        # In a half type such gradients leave the range, or are all rounding, whoever computes them.
+        extreme = row.extreme and precision in HALVES
+        yield from first(candidates, row.gradients and not extreme)
 
 
 def _changed(change: Change, amount: float, tensor: torch.Tensor) -> torch.Tensor:
