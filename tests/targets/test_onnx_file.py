@@ -207,25 +207,39 @@ def test_a_node_that_raises_is_located(tmp_path, on, named):
     axes = {"input_names": ["x"], "dynamic_axes": {"x": [0]}}
     proto = exported(model, x, folder=tmp_path, **axes)  # `len` is traced as a constant
     if not named:
-        for index, node in enumerate(proto.graph.node):
-            node.name = f"n{index}"
+        strip(proto)
     found = result(model, x, on=on(proto), inputs=[(torch.randn(3, 8),)])
     assert (found.status, blamed(found)) == ("error", ("body.1", "reshape", "forward"))
 
 
-def test_a_tie_is_not_a_fault_but_hides_none(tmp_path, on):
-    """Rounding decides which half is the larger, so only the check op by op can tell."""
+def test_a_kink_is_not_a_fault_and_hides_none(tmp_path, on):
+    def parity(m, x):
+        return F.gelu((m.wide(x) * 3000).floor() % 2)
 
-    def route(m, x):
-        larger = m.wide(x).sum(-1, keepdim=True) > m.wide(x).flip(-1).sum(-1, keepdim=True)
-        return F.gelu(torch.where(larger, x, x * 1.5))
-
-    model, x = Apply(route, wide=nn.Linear(8, 64)), torch.randn(64, 8)
+    model, x = Apply(parity, wide=nn.Linear(256, 64)), torch.randn(2048, 256)
     proto = exported(model, x, folder=tmp_path, opset_version=20)
-    assert result(model, x, on=on(proto)).status in ("pass", "skip")
+    passes(model, x, on=on(proto), no_grad=True)
     nodes(proto, "Gelu")[0].attribute[0].s = b"tanh"
-    found = result(model, x, on=on(proto))
-    assert found.status != "pass"
+    assert blamed(result(model, x, on=on(proto), no_grad=True)) == ("", "gelu", "forward")
+
+
+def test_a_fault_of_the_runtimes_optimiser(on):
+    """It moves the scale to after the product, which then overflows."""
+    body = "c = Constant<value = float {1e-20}>() small = Mul(x, c) y = MatMul(small, w)"
+    target = on(written("(float[4, 4] x, float[4, 4] w) => (float[4, 4] y)", body))
+    x, w = torch.rand(4, 4) * 1e25, torch.rand(4, 4) * 1e20
+    session = onnxruntime.InferenceSession(target.removeprefix("onnx="))
+    if np.isfinite(session.run(None, {"x": x.numpy(), "w": w.numpy()})[0]).all():
+        pytest.skip("the optimiser no longer has this fault")
+    culprit = result(lambda x, w: (x * 1e-20) @ w, x, w, on=target).culprit
+    assert (culprit.op, culprit.stage) == ("matmul", "ONNX Runtime's graph optimiser")
+
+
+def test_random_outputs_are_not_checked(tmp_path, on):
+    model, x = Apply(lambda m, x: (x.exp(), x + torch.randn_like(x))), torch.randn(3, 4)
+    target = on(exported(model, x, folder=tmp_path))
+    assert "random draws" in passes(model, x, on=target).unchecked["output.1"]
+    assert result(lambda x: (x.exp(), x), x, on=target).status == "fail"
 
 
 def test_half_precision(tmp_path, on):

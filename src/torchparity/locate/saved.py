@@ -5,11 +5,9 @@ the file is tried in the place of eager's: if the ops that follow agree again, i
 """
 
 import math
-import re
 import tempfile
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -59,8 +57,9 @@ class SavedSearch:
             self._limit = max(_SAME, failure.clear_ratio)
         wrong = [difference.name for difference in failure.wrong]
         pursuit = self.pursuit(self._trial, self._way.graph, wrong)
-        # A difference that has no size, as of a shape or under a fixed tolerance, may be any.
-        least = min(1000.0, *(difference.ratio or 0.0 for difference in failure.wrong)) / 3
+        # Under a fixed tolerance, the least error may be the failure.
+        sizes = [(d.ratio or 0) if d.kind == "value" else math.inf for d in failure.wrong]
+        least = min(1000, *sizes) / 3
         if pursuit.error() > least:
             self._explain(pursuit)
             return
@@ -126,7 +125,7 @@ class SavedSearch:
     def _fails_alone(self, fault: Fault, values: Values) -> bool | None:
         """The judge's verdict, with the op's own noise. `None` unless the fault is of one op."""
         alone = fault.end.alone
-        if alone is None or fault.name is None or len(fault.span) > 1:
+        if alone is None or fault.name is None or not fault.isolated:
             return None
         reference = Reference(alone)
         expected = reference.expected[0]["output"]
@@ -137,15 +136,23 @@ class SavedSearch:
         return any(d.kind == "value" and (d.ratio or math.inf) >= CLEAR for d in wrong)
 
     def _raised(self, error: BaseException) -> None:
-        """The runtime names the node. Its inputs and its metadata tell which call that is."""
+        """Find the node by bisection. Its inputs and its metadata tell which call that is."""
         if isinstance(error, Refused):
             return
-        graph, message = self._way.graph, str(error)
-        if (node := _named_in(message, graph.nodes)) is None:
-            return
-        values = self._values(self._trial, graph, [])
-        with suppress(Exception):  # a file that does not load may not run in part either
-            values = self._values(self._trial, graph, graph.without(node))
+        graph = self._way.graph
+
+        def raises(count: int) -> bool:
+            self._deadline.enforce()
+            try:
+                self._values(self._trial, graph, graph.nodes[:count])
+            except Exception:
+                return True
+            return False
+
+        count = bisect_left(range(1, len(graph.nodes) + 1), True, key=raises)
+        if count == len(graph.nodes) or (not count and graph.nodes[0].op not in str(error)):
+            return  # it is the file as a whole, as when its opset is too new
+        node, values = graph.nodes[count], self._values(self._trial, graph, graph.nodes[:count])
         shadow = Shadow(self._trial, values, {})
         anchors = {
             n for n in shadow.matched if {n, *values.after([n], shadow.matched)} & {*node.inputs}
@@ -163,15 +170,6 @@ class SavedSearch:
             self.best = place.culprit(self._trial.module, detail)
         else:
             self.best = Culprit("", None, "forward", detail=detail)
-
-
-def _named_in(message: str, nodes: list[Node]) -> Node | None:
-    """A node is named in quotes or brackets, and an unknown op by its type."""
-    named = (
-        n for n in nodes if n.name and re.search(rf"['\"( ]{re.escape(n.name)}['\")]", message)
-    )
-    typed = (n for n in nodes if re.search(rf"[: ]{re.escape(n.op)}[( ]", message))
-    return next(named, None) or next(typed, None)
 
 
 def layers(trial: Trial, target: Target, asker: Asker, also: Collection[str]) -> Iterator[Layer]:

@@ -29,6 +29,8 @@ class Fault:
     name: str | None = None
     """The file's value in the place of the span's last, if one was found."""
     difference: Difference | None = None
+    isolated: bool = False
+    """Whether it is one op, which had the very same inputs on both sides."""
 
     @property
     def end(self) -> Moment:
@@ -134,14 +136,14 @@ class Pursuit:
             )
             if gained or len(self._astray(after)) < len(self._astray(before)):
                 self.shadow = after
-                return self._fault(after.moments[suspect.index], name, before.matched)
+                return self._fault(after.moments[suspect.index], name, before)
         return None
 
     def _counterparts(self, suspect: Moment) -> list[str]:
         """The file's first values that have its size and come of its inputs, or those inputs."""
         values, matched, anchors = self.values, self.shadow.matched, self.shadow.anchors(suspect)
         unmatched = [name for name in values.makers if name not in matched]
-        absorbed = values.absorbed(matched, all)
+        absorbed = values.absorbed(self.shadow.telling, all)
         pool = values.after(anchors, matched) if anchors else unmatched
         described = [n for n in unmatched if self._fit(values.makers[n], suspect).module]
         names = [
@@ -161,23 +163,31 @@ class Pursuit:
 
         return sorted(found, key=remoteness)[:_NEAREST]
 
-    def _fault(self, end: Moment, name: str, matched: set[str]) -> Fault:
-        """`matched` is from before `name` took the place of `end`."""
+    def _fault(self, end: Moment, name: str, before: Shadow) -> Fault:
+        """`before` is the run in which `name` had not yet taken the place of `end`."""
+        matched, anchors = before.matched, self.shadow.anchors(end)
         span, values = self.shadow.span(end), self.values
         difference = values.comparison(name, end.value).difference()
         how = f": {difference.detail}" if difference else ""
         if name in matched:
-            return Fault(span, span[0], f"the file leaves it out{how}", name, difference)
+            return Fault(
+                span, span[0], f"the file leaves it out{how}", name, difference, len(span) == 1
+            )
         # What also serves ops that are right, such as a mask, is not at fault.
-        sound = matched | values.absorbed(matched, any)
-        nodes = values.leading_to(name, {*values.after(self.shadow.anchors(end), matched)} - sound)
+        sound = matched | values.absorbed(before.telling, any)
+        nodes = values.leading_to(name, {*values.after(anchors, matched)} - sound)
         ops = [m.place.op or "" for m in span if m.place and (not m.is_view or m is end)]
         what = f"{_some(ops)} together" if len(ops) > 1 else "it"
         detail = f"the file computes {what} with {_some([*map(str, nodes)])}"
         if changed := self._changed_weight(span, nodes):
             detail += f", whose weight {changed[1]!r} is not eager's"
         blamed = changed[0] if changed else self._likeliest(span, nodes)
-        return Fault(span, blamed, detail + how, name, difference)
+        inner = {name for node in nodes for name in node.outputs}
+        read = {name for node in nodes for name in node.inputs} - inner - anchors
+        isolated = len(span) == 1 and read.isdisjoint(
+            [*values.inputs, *values.after(values.inputs, ())]
+        )
+        return Fault(span, blamed, detail + how, name, difference, isolated)
 
     def _changed_weight(self, span: list[Moment], nodes: list[Node]) -> tuple[Moment, str] | None:
         """The first call with a weight that the nodes lack, though they have one of its shape."""

@@ -77,6 +77,10 @@ class Shadow(CallMode):
         return {name for moment in self.moments for name in moment.twins}
 
     @cached_property
+    def telling(self) -> set[str]:
+        return {name for moment in self.moments if moment.is_telling for name in moment.twins}
+
+    @cached_property
     def open(self) -> set[Moment]:
         """What the file does not reproduce, but for results that it only fused into right ones."""
         vouched: set[Moment] = set()

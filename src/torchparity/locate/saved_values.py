@@ -27,6 +27,7 @@ class Values:
         self.nodes = [node for node in nodes if node.op not in _OF_SHAPES]
         self.makers = {name: node for node in self.nodes for name in node.outputs}
         self.all, self.limit, self.precision = values, limit, precision
+        self.inputs = values.keys() - {name for node in nodes for name in node.outputs}
         self._groups: dict[tuple[int, bool], list[str]] = {}
         for name, value in values.items():
             self._groups.setdefault(_group(value), []).append(name)
@@ -78,7 +79,9 @@ class Values:
         """The values of which `all` or `any` uses end in matched ones, as within a healthy op."""
         read: dict[str, list[bool]] = {}
         for node in reversed(self.nodes):
-            fine = any(name in matched or uses(read.get(name, [False])) for name in node.outputs)
+            # An index can be right although the scores that chose it are not.
+            floats = [n for n in node.outputs if n in self.all and self.all[n].is_floating_point()]
+            fine = any(name in matched or uses(read.get(name, [False])) for name in floats)
             for name in node.inputs:
                 read.setdefault(name, []).append(fine)
         return {name for name, found in read.items() if uses(found)}

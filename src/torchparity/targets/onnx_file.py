@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from torchparity.core import nest
+from torchparity.core.draws import Neutralised
 from torchparity.core.errors import Uncheckable, UsageError
 from torchparity.core.observe import Observation, Runner, enter_model
 from torchparity.core.options import Options
@@ -93,6 +94,9 @@ class _Call:
         self.notes += [note for note in inputs.notes + outputs.notes if note not in self.notes]
         self.absent.clear()  # another kind of call may have these outputs
         self.absent.update(outputs.absent)
+        if isinstance(self._module, Neutralised):  # if eager draws nothing, a draw is a fault
+            drawn = [n for n, other in outputs.pairs.items() if other in self._way.graph.random]
+            self.absent.update(dict.fromkeys(drawn, "the file makes random draws of its own"))
         values = outputs.of(produced)
         return values.get("output", {n.removeprefix("output."): t for n, t in values.items()})
 

@@ -14,6 +14,7 @@ import torch
 
 from torchparity.core.errors import UsageError, one_line
 
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
 _SPELLINGS = {"float": "float32", "double": "float64"}
 
 
@@ -91,13 +92,15 @@ class Graph:
             onnx.numpy_helper.to_array(stored, str(self.path.parent)).astype("f8")
         )
 
-    def without(self, broken: Node) -> list[Node]:
-        """The nodes that do not need this one."""
-        lost = set(broken.outputs)
+    @cached_property
+    def random(self) -> set[str]:
+        """The values that depend on a random draw."""
+        found: set[str] = set()
         for node in self.nodes:
-            if not lost.isdisjoint(node.inputs):
-                lost.update(node.outputs)
-        return [node for node in self.nodes if lost.isdisjoint(node.outputs)]
+            training = node.op == "Dropout" and len(node.inputs) > 2
+            if training or node.op.startswith(_RANDOM) or not found.isdisjoint(node.inputs):
+                found.update(node.outputs)
+        return found
 
     def exposed(self, nodes: Collection[Node]) -> bytes:
         """A model of these nodes alone, with each of their values as an output."""
