@@ -14,6 +14,8 @@ from torchparity.cpp.errors import CompileError
 _GENERATORS = ("building.py", "headers.py", "declarations.py", "tokens.py")
 _LINKER_FLAGS = ("-l", "-L", "-Wl,")
 _LINKED = (".a", ".so", ".o")
+_hopeless: dict[str, str] = {}
+"""Why a shared build failed, so that a sweep does not try it again for every case."""
 
 
 def rendered(template: str, **values: Any) -> str:
@@ -32,18 +34,19 @@ def runner() -> Path:
 
 
 def prelude() -> Path:
-    """The header that ports are compiled with. The compiler finds its precompiled form beside it."""
+    """The header that ports are compiled with, which has its precompiled form beside it."""
     return _shared("prelude", [], _build_prelude) / "prelude.h"
 
 
 def _shared(kind: str, key: Sequence[object], build: cache.Build) -> Path:
-    try:
-        return cache.built(kind, cache.digest(toolchain.identity(), key), build)
-    except CompileError as error:
-        compiler = " ".join(toolchain.compiler())
-        raise Uncheckable(
-            f"{compiler} cannot build against libtorch, which needs C++20 (g++ 11 or later): {error}"
-        ) from error
+    digest = cache.digest(toolchain.identity(), key)
+    if digest not in _hopeless:
+        try:
+            return cache.built(kind, digest, build)
+        except CompileError as error:
+            _hopeless[digest] = str(error)
+    compiler = " ".join(toolchain.compiler())
+    raise Uncheckable(f"{compiler} cannot build C++20 against libtorch: {_hopeless[digest]}")
 
 
 def _build_runner(folder: Path) -> list[Path]:
@@ -104,7 +107,7 @@ def _object(source: Path, glue: str | None, flags: Sequence[str]) -> Path:
             setting = [*toolchain.flags(), "-include", prelude()]
         listing = folder / "unit.d"
         outputs: list[str | Path] = ["-MD", "-MT", "unit", "-MF", listing, "-o", folder / "unit.o"]
-        toolchain.run([*setting, *flags, "-c", *unit, *outputs], folder)
+        toolchain.run([*setting, *flags, "-c", *unit, *outputs], folder, source.name)
         read = [
             file.absolute() for file in prerequisites(listing.read_text(errors="surrogateescape"))
         ]
@@ -117,12 +120,13 @@ def _object(source: Path, glue: str | None, flags: Sequence[str]) -> Path:
 
 
 def _link(objects: list[Path], flags: Sequence[str], folder: Path) -> Iterator[Path]:
-    # The port's own functions come first, even where libc has one of the same name.
+    # The runner has libtorch already. The port's own functions come before any of the same name.
     options = ["-shared", "-Wl,-Bsymbolic-functions", "-Wl,-z,lazy"]
     searched = folders_in(flags, ("-L",))
     paths = [word for path in searched for word in ("-Xlinker", "-rpath", "-Xlinker", str(path))]
     toolchain.run(
-        [*objects, *options, *flags, *paths, *_libtorch(), "-o", folder / "port.so"], folder
+        [*objects, *options, *flags, *paths, "-L", toolchain.LIBRARIES, "-o", folder / "port.so"],
+        folder,
     )
     yield from _named_in(flags)
     for name in _values(flags, ("-l",)):

@@ -34,7 +34,7 @@ def root() -> Path:
 def unusable(why: str) -> str:
     return (
         f"cannot build in {root()}: {why}; "
-        "free it with `torchparity cpp --clear-cache`, or set TORCHPARITY_CPP_CACHE to another folder"
+        "run `torchparity cpp --clear-cache`, or set TORCHPARITY_CPP_CACHE to another folder"
     )
 
 

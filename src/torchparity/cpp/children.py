@@ -1,25 +1,25 @@
 """Child processes that cannot outlive this one, and whose own children go with them."""
 
-import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-# The watcher waits on a pipe that closes however this process ends, and then kills the group.
-_WATCHED = 'exec 3<&0 </dev/null; (read _ <&3; kill -9 0) >/dev/null 2>&1 & exec "$@" 3<&-'
+_WATCHER = ["/bin/sh", "-c", "read _; kill -9 0"]
+"""Its pipe closes however this process ends, even by SIGKILL. Then it kills its group."""
 
 
-def start(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
-    """The command's words reach it as they are: the shell never reads them."""
-    watched = ["/bin/sh", "-c", _WATCHED, "sh", *command]
-    return subprocess.Popen(watched, stdin=subprocess.PIPE, start_new_session=True, **options)
-
-
-def stop(child: "subprocess.Popen[bytes]") -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(child.pid, signal.SIGKILL)
-    child.wait()
-    for stream in filter(None, (child.stdin, child.stdout)):
-        stream.close()
+@contextmanager
+def running(command: Sequence[str], **options: Any) -> "Iterator[subprocess.Popen[bytes]]":
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(_WATCHER, stdin=subprocess.PIPE, process_group=0, **quiet) as watcher:
+        group = watcher.pid
+        with subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, process_group=group, **options
+        ) as child:
+            try:
+                yield child
+            finally:
+                os.killpg(group, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""A Python constructor beside its C++ twin: where they differ, and the options that C++ is given."""
+"""A Python constructor beside its C++ twin: where they differ, and what C++ is given."""
 
 import inspect
 import math

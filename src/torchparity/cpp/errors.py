@@ -26,13 +26,13 @@ class CppCrash(Exception):
 
 class CompileError(Exception):
     def __init__(self, message: str, site: Site | None = None) -> None:
-        super().__init__(f"{site.file}:{site.line}: {message}" if site else message)
+        super().__init__(f"{Path(site.file).name}:{site.line}: {message}" if site else message)
         self.culprit = site and Culprit(
             "", None, "forward", site.file, site.line, source=site.source
         )
 
 
-def first_error(output: str, foreign: tuple[Path, ...]) -> CompileError:
+def first_error(output: str, foreign: tuple[Path, ...], subject: str) -> CompileError:
     """The first error, at the nearest line that is not in one of the `foreign` folders."""
     lines = output.splitlines()
     places = [_PLACE.match(line) for line in lines]
@@ -48,7 +48,7 @@ def first_error(output: str, foreign: tuple[Path, ...]) -> CompileError:
             on_the_way = place is places[index] or "from" in place[3] or "requested" in place[3]
             if on_the_way:
                 return CompileError(error[1], Site(place[1], int(place[2])))
-    return CompileError(error[1])
+    return CompileError(f"{subject}: {error[1]}")  # as for an inherited constructor, with GCC
 
 
 def with_symbols_explained(message: str) -> str:

@@ -50,6 +50,7 @@ _LAYER: dict[str, Reader] = {
 }
 _READERS: dict[type, dict[str, Reader]] = {
     nn.Module: {"bias": _has_bias, "_weight": lambda _: None, "_freeze": lambda _: False},
+    nn.PairwiseDistance: {"p": lambda m: m.norm},
     nn.RNNBase: {"bias": lambda m: m.bias},
     nn.RNNCellBase: {"bias": lambda m: m.bias},
     nn.MultiheadAttention: {

@@ -37,7 +37,7 @@ class Session:
                 raise
         kind, content = self._process.exchange(wire.encoded({"op": op, **request}))
         if kind in _ERRORS:
-            raise _ERRORS[kind](with_symbols_explained(content))
+            raise _ERRORS[kind](with_symbols_explained(" ".join(content.split())))
         return content
 
 
@@ -50,16 +50,14 @@ class _Process:
             # What a module prints must not mix with its answers.
             self._log = stack.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
             try:
-                self._child = children.start(
-                    [str(runner), str(theirs_in), str(theirs_out)],
-                    stdout=self._log,
-                    stderr=self._log,
-                    pass_fds=(theirs_in, theirs_out),
+                command = [str(runner), str(theirs_in), str(theirs_out)]
+                streams = {"stdout": self._log, "stderr": self._log}
+                self._child = stack.enter_context(
+                    children.running(command, pass_fds=(theirs_in, theirs_out), **streams)
                 )
             finally:
                 os.close(theirs_in)
                 os.close(theirs_out)
-            stack.callback(children.stop, self._child)
             self.stop = weakref.finalize(self, _close, os.getpid(), stack.pop_all())
 
     def exchange(self, message: list[bytes | memoryview]) -> Any:

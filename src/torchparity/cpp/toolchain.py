@@ -21,6 +21,7 @@ LIBRARIES = headers.TORCH / "lib"
 
 _COMPILERS = ("g++", "clang++", "c++")
 _ENVIRONMENT = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH")
+_SYSTEM = (Path("/usr/include"), Path("/usr/lib"))
 _INSTALL = "install g++ 11 or later (`apt install g++`, `dnf install gcc-c++`) or set CXX"
 
 
@@ -71,20 +72,16 @@ def identity() -> str:
     return cache.digest(torch.__version__, compiler(), flags(), stamps, ours, environment)
 
 
-def run(arguments: Sequence[str | Path], scratch: Path) -> None:
+def run(
+    arguments: Sequence[str | Path], scratch: Path, subject: str = "libtorch's headers"
+) -> None:
     """Raises `CompileError`, or `Uncheckable` if the disk is full."""
     environment = os.environ | {"LC_ALL": "C", "TMPDIR": str(scratch)}
     command = [*compiler(), *map(str, arguments)]
-    child = children.start(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=environment
-    )
-    try:
-        assert child.stdout
-        output = child.stdout.read().decode(errors="replace")
-        failed = child.wait()
-    finally:
-        children.stop(child)
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with children.running(command, env=environment, **streams) as child:
+        output, failed = child.communicate()[0].decode(errors="replace"), child.returncode
     if failed and any(words in output for words in ("No space left", "Disk quota exceeded")):
         raise Uncheckable(cache.unusable("the disk is full"))
     if failed:
-        raise first_error(output, (headers.TORCH, NATIVE, cache.root(), Path("/usr")))
+        raise first_error(output, (headers.TORCH, NATIVE, cache.root(), *_SYSTEM), subject)

@@ -23,6 +23,7 @@ from torchparity.locate.twin_values import Parting, parting
 from torchparity.targets.twin import Twin
 from torchparity.targets.twin_init import option_differences
 from torchparity.targets.twin_names import parent
+from torchparity.targets.twin_watch import Watch
 
 
 class TwinSearch:
@@ -87,12 +88,12 @@ class TwinSearch:
     def _parting(self, node: Invocation, answer: Answer) -> Parting | None:
         if answer.error or facet_of(answer.wrong[0].name) != "outputs":
             return None
-        way = self._way.at(node.path, values=[])
+        watch = Watch()
         calls = [example.probe for example in node.examples].index(answer.wrong[0].probe) + 1
         node = replace(node, examples=node.examples[:calls])
-        self._ask(node, way)
+        self._ask(node, self._way.at(node.path, watch))
         tape = Tape(node.trial(self._trial), self._target)
-        return parting(tape, answer.wrong[0].name, way.values or [])
+        return parting(tape, answer.wrong[0].name, watch.values)
 
     def _inside(self, node: Invocation, answer: Answer, parted: Parting | None) -> None:
         """The module fails, and none of its submodules does alone."""

@@ -79,7 +79,7 @@ def parting(tape: Tape, output: str, theirs: Sequence[torch.Tensor]) -> Parting 
 
 
 def _sources(steps: list[Step]) -> list[list[tuple[int, Value]]]:
-    """For each step, the floating arguments that follow from the input, and the steps that made them.
+    """For each step, the floating arguments that follow from the input, with their makers.
 
     Masks and what is made of weights alone are left out: a twin has many other ways to get those.
     """

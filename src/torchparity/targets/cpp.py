@@ -13,7 +13,6 @@ from torch import nn
 
 from torchparity.catalog.names import resolve
 from torchparity.core import copying, process, world
-from torchparity.core.draws import Neutralised
 from torchparity.core.errors import Uncheckable, UsageError
 from torchparity.core.observe import Runner
 from torchparity.core.options import Options
@@ -88,25 +87,16 @@ class _CppTwin(Twin):
         return self._recipe
 
     @contextmanager
-    def capture(self, module: nn.Module, examples: Sequence[Example]) -> Iterator[Runner]:
-        if isinstance(getattr(module, "wrapped", None), Neutralised) or isinstance(
-            module, Neutralised
-        ):
-            raise Uncheckable(
-                "C++ makes eager's random draws only on the CPU, in eager's precision"
-            )
-        with super().capture(module, examples) as runner:
-            yield runner
-
-    @contextmanager
     def start(
-        self, module: nn.Module, share: Share, examples: Sequence[Example]
+        self, module: nn.Module, share: Share, examples: Sequence[Example], neutral: bool
     ) -> Iterator[Runner]:
         part = self.matching.layout.parts[share.path]
-        if self.path and part.stock == type(module).__name__ and part.stock in headers.stock():
-            # A port makes up for these around the call, as by transposing for `batch_first`.
-            if constructors.lacking(type(module), twin_init.attributes(module)):
-                raise Uncheckable(f"{part.type} lacks an option that the model uses")
+        # A port makes up for what a stock class lacks, as by transposing for `batch_first`.
+        is_same = (
+            self.path and part.stock == type(module).__name__ and part.stock in headers.stock()
+        )
+        if is_same and constructors.lacking(type(module), twin_init.attributes(module)):
+            raise Uncheckable(f"{part.type} lacks an option that the model uses")
         device, cast = placement(module, examples)
         self._make(self._recipe_for(module, examples))
         self._session.ask(
@@ -119,7 +109,8 @@ class _CppTwin(Twin):
         )
         overloads, is_stock = partial(self._overloads, part), isinstance(self, StockTwin)
         yield Runner(
-            Remote(self._session, module, share, device, overloads, self.values, is_stock), module
+            Remote(self._session, module, share, device, overloads, self.watch, neutral, is_stock),
+            module,
         )
 
 
@@ -131,7 +122,7 @@ class StockTwin(_CppTwin):
         return way
 
     def prepare(self) -> None:
-        building.runner()
+        self._session = (_lasting if process.in_worker() else _opened)(*self._libraries())
 
     def _translation(self, module: nn.Module) -> constructors.Translation:
         if isinstance(module, Function):
@@ -151,11 +142,11 @@ class StockTwin(_CppTwin):
     def layout(self, module: nn.Module) -> Layout:
         if not hasattr(self, "_recipe"):
             self._translation(module)
-        opened = _lasting if process.in_worker() else Session
-        self._session = opened(building.runner(), tuple(self._libraries()))
+        if not hasattr(self, "_session"):
+            self.prepare()
         return self._described()
 
-    def inspect(self, module: nn.Module, device: torch.device) -> Inspection:
+    def _inspect(self, module: nn.Module) -> Inspection:
         translation = self._translation(module)
         found = Inspection(["constructor"], notes=list(translation.notes))
         if translation.wrong:
@@ -165,7 +156,12 @@ class StockTwin(_CppTwin):
             matching = self.match(fresh)
         except CppMisfit as misfit:
             name, _, detail = str(misfit).rpartition(": ")
-            return _refused(found, module, [Difference(f"option.{name}", "option", detail)], "")
+            return _refused(
+                found,
+                module,
+                [Difference(f"option.{name or type(module).__name__}", "option", detail)],
+                "",
+            )
         state = twin_init.inspection(matching, twin_init.state_differences(matching, fresh))
         return merged(
             [found, matching.inspection(), twin_init.options(matching, self.options), state]
@@ -231,12 +227,12 @@ class PortTwin(_CppTwin):
         library, values, used = self._port.build(candidates, twin_init.kept(module, init))
         if init and not used and self.options.cpp_args is None:
             self._notes = ["the port's constructor was not given --init, which does not fit it"]
-        self._session = Session(building.runner(), [*self._libraries(), library])
+        self._session = _opened(*self._libraries(), library)
         self._recipe = {"class": "port", "options": values}
         return self._described()
 
-    def inspect(self, module: nn.Module, device: torch.device) -> Inspection:
-        return merged([super().inspect(module, device), Inspection(notes=self._notes)])
+    def _inspect(self, module: nn.Module) -> Inspection:
+        return merged([super()._inspect(module), Inspection(notes=self._notes)])
 
     def constructor(self, module: nn.Module) -> Inspection:
         """A struct of options must have all of Python's. A plain constructor may build some in."""
@@ -258,7 +254,11 @@ class PortTwin(_CppTwin):
         return Inspection(["constructor"], wrong=wrong, notes=notes, culprit=culprit)
 
 
-_lasting = cache(Session)
+def _opened(*libraries: Path) -> Session:
+    return Session(building.runner(), libraries)
+
+
+_lasting = cache(_opened)
 """A worker keeps one runner for all its cases, since starting one costs as much as dozens."""
 
 

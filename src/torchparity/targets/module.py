@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from torchparity._torch.dispatch import AtenMode
-from torchparity.core import copying, nest, world
+from torchparity.core import copying, world
 from torchparity.core.observe import Runner
 from torchparity.core.result import Difference
 from torchparity.core.sites import Site, is_users
@@ -22,6 +21,7 @@ from torchparity.load import models, objects
 from torchparity.targets import twin_init
 from torchparity.targets.twin import Twin, placement
 from torchparity.targets.twin_names import Layout, Part, Share, tensors_of
+from torchparity.targets.twin_watch import Watching
 
 _THERE = "the twin"
 
@@ -88,7 +88,7 @@ class PythonTwin(Twin):
 
     @contextmanager
     def start(
-        self, module: nn.Module, share: Share, examples: Sequence[Example]
+        self, module: nn.Module, share: Share, examples: Sequence[Example], neutral: bool
     ) -> Iterator[Runner]:
         device, cast = placement(module, examples)
         twin, state = copying.clone(self._twin.get_submodule(share.path)), share.state(module)
@@ -104,7 +104,7 @@ class PythonTwin(Twin):
             twin.get_submodule(path.removeprefix(share.path).lstrip(".")).train(training)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            with nullcontext() if self.values is None else _Trace(self.values):
+            with Watching(self.watch) if self.watch else nullcontext():
                 return twin(*args, **kwargs)
 
         buffers = [name for name, _ in module.named_buffers(remove_duplicate=False)]
@@ -130,18 +130,6 @@ class _Renamed(nn.Module):
     def _named(self, names: dict[str, str]) -> Iterator[tuple[str, torch.Tensor]]:
         theirs = tensors_of(self.twin)
         return ((name, theirs[twin]) for name, twin in names.items() if twin in theirs)
-
-
-class _Trace(AtenMode):
-    def __init__(self, values: list[torch.Tensor]) -> None:
-        super().__init__()
-        self._values = values
-        values.clear()
-
-    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        result = op(*args, **kwargs)
-        self._values += [tensor.detach().clone() for tensor in nest.tensors(result).values()]
-        return result
 
 
 def _part(module: nn.Module) -> Part:

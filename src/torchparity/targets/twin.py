@@ -9,13 +9,16 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from torchparity.core.draws import Neutralised
 from torchparity.core.errors import Uncheckable
-from torchparity.core.observe import Runner
+from torchparity.core.observe import Runner, enter_model
 from torchparity.core.options import Options
+from torchparity.core.reference import fresh
 from torchparity.core.target import Inspection, Way
-from torchparity.core.trial import Example, Wrapper, unwrapped
+from torchparity.core.trial import Example, Trial, Wrapper, unwrapped
 from torchparity.targets import twin_init
 from torchparity.targets.twin_names import Layout, Matching, Share
+from torchparity.targets.twin_watch import Watch, Watching
 
 
 class Twin(Way):
@@ -29,8 +32,8 @@ class Twin(Way):
         self.options = Options()
         self.path = ""
         """The model's submodule that this way stands for."""
-        self.values: list[torch.Tensor] | None = None
-        """If it is a list, each call leaves in it the result of every op."""
+        self.watch: Watch | None = None
+        self._inspected: tuple[nn.Module, Inspection] | None = None
         self._matching: Matching | None = None
 
     def configured(self, options: Options) -> Self:
@@ -38,10 +41,10 @@ class Twin(Way):
         way.options = options
         return way
 
-    def at(self, path: str, values: list[torch.Tensor] | None = None) -> Self:
+    def at(self, path: str, watch: Watch | None = None) -> Self:
         """The way that runs only the twin of one submodule."""
         way = copy.copy(self)
-        way.path, way.values = path, values
+        way.path, way.watch = path, watch
         return way
 
     def layout(self, module: nn.Module) -> Layout:
@@ -49,7 +52,7 @@ class Twin(Way):
         raise NotImplementedError
 
     def start(
-        self, module: nn.Module, share: Share, examples: Sequence[Example]
+        self, module: nn.Module, share: Share, examples: Sequence[Example], neutral: bool
     ) -> AbstractContextManager[Runner]:
         """A fresh twin of `module`, with its state and modes, that shows them under its names."""
         raise NotImplementedError
@@ -68,6 +71,23 @@ class Twin(Way):
         return self._matching
 
     def inspect(self, module: nn.Module, device: torch.device) -> Inspection:
+        """The same model comes again in its other mode."""
+        if not self._inspected or not twin_init.is_alike(self._inspected[0], module):
+            self._inspected = module, self._inspect(module)
+        return self._inspected[1]
+
+    def draws_otherwise(self, trial: Trial) -> bool:
+        """Whether the twin has the model's dropout, on values that it keeps in another order."""
+        ours, theirs, example = Watch(), Watch(), trial.examples[0]
+        with torch.no_grad():
+            module = fresh(trial)
+            with Watching(ours):
+                enter_model(module, example.copied())
+            with self.at("", theirs).capture(fresh(trial), [example]) as runner:
+                enter_model(runner.call, example.copied())
+        return ours.lays_out_otherwise(theirs)
+
+    def _inspect(self, module: nn.Module) -> Inspection:
         matching = self.match(module)
         if not (names := matching.inspection()).runnable:
             return names
@@ -81,7 +101,7 @@ class Twin(Way):
         share = (self._matching or self.match(model)).share(self.path)
         if type(model) is not type(self.matching.model.get_submodule(self.path)):
             raise Uncheckable("a second implementation can run only the model or its submodules")
-        with self.start(model, share, examples) as runner:
+        with self.start(model, share, examples, _is_neutral(module)) as runner:
             absent = {f"buffer.{name}": "the twin has no such buffer" for name in share.absent}
             yield replace(runner, call=_rewrapped(module, runner.call), absent=absent)
 
@@ -104,6 +124,12 @@ def _as_notes(found: Inspection) -> Inspection:
         more = f", and {len(found.wrong) - 1} more like it" if found.wrong[1:] else ""
         notes.append(f"{found.wrong[0]}{more} (--strict-init makes this a failure)")
     return Inspection(notes=notes)
+
+
+def _is_neutral(module: nn.Module) -> bool:
+    return isinstance(module, Neutralised) or (
+        isinstance(module, Wrapper) and _is_neutral(module.wrapped)
+    )
 
 
 def _rewrapped(module: nn.Module, call: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,7 +1,6 @@
 """Matching the names of a model's parameters, buffers and submodules to those of its twin."""
 
 import difflib
-import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -227,7 +226,7 @@ class Matching:
     def _remarks(self) -> Iterator[str]:
         there = self.layout.language
         if buffers := [name for name in self._unmatched() if name in self.layout.buffers]:
-            yield f"only {there} has these buffers, which keep their own values: {', '.join(buffers)}"
+            yield f"only {there} has these buffers, so they are not loaded: {', '.join(buffers)}"
         first: dict[int, str] = {}
         for name, twin in self.names.items():
             other = first.setdefault(id(self._ours[name]), name)
@@ -235,7 +234,7 @@ class Matching:
                 yield f"{name} is tied to {other} in the model, and not in {there}"
         for path, part in self.layout.parts.items():
             for member in part.unregistered:
-                name = f"{path}.{member}".lstrip(".")
+                name = f"{path}.{member.strip('_')}".lstrip(".")
                 yield f"{name} is not registered in {there}, so eval() and to() do not reach it"
         paths = [path for path, _ in self.model.named_modules(remove_duplicate=False)]
         for old in self._rename:
@@ -246,5 +245,6 @@ class Matching:
 def _rule(ours: str, theirs: str) -> str:
     """The shortest rule that turns one name into the other."""
     a, b = ours.split("."), theirs.split(".")
-    shared = len(os.path.commonprefix([a[:0:-1], b[:0:-1]]))
-    return f"{'.'.join(a[: len(a) - shared])}={'.'.join(b[: len(b) - shared])}"
+    while a[1:] and b[1:] and a[-1] == b[-1]:
+        del a[-1], b[-1]
+    return f"{'.'.join(a)}={'.'.join(b)}"

@@ -12,6 +12,7 @@ from torchparity.cpp import arguments
 from torchparity.cpp.declarations import Signature
 from torchparity.cpp.session import Session
 from torchparity.targets.twin_names import Share, tensors_of
+from torchparity.targets.twin_watch import Watch
 
 
 @dataclass
@@ -23,7 +24,9 @@ class Remote:
     share: Share
     device: torch.device
     overloads: Callable[[], Sequence[Signature]]
-    values: list[torch.Tensor] | None
+    watch: Watch | None
+    neutral: bool
+    """Whether dropout is left out."""
     is_stock: bool
     _returns_tensor: bool = field(default=False, init=False)
 
@@ -43,10 +46,11 @@ class Remote:
             random=torch.get_rng_state(),
             autocast=torch.empty(0, dtype=autocast, device=self.device) if autocast else None,
             tf32=kind == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32",
-            trace=self.values is not None,
+            trace=self.watch is not None,
+            neutral=self.neutral,
         )
-        if self.values is not None:
-            self.values[:] = reply["trace"]
+        if self.watch:
+            self.watch.values, self.watch.masks = reply["values"], reply["masks"]
         self._write_back(inputs, reply)
         parameters = dict(self.module.named_parameters())
         twins = self.share.parameters(self.module)

@@ -57,7 +57,8 @@ def _sized(v: Variant) -> tuple[Any, ...]:
 
 def _activation(name: str, options: Axes) -> Entry:
     if "dim" in options or "num_parameters" in options:
-        return Entry(name, options, wide)
+        implicit = [{"dim": None}] if "Softm" in name else []  # deprecated, and still the default
+        return Entry(name, options, wide, also=implicit)
     return Entry(name, options, _sized, {"length": tuple(_SIZES), **LAYOUT})
 
 

@@ -136,7 +136,18 @@ _ALONE: list[dict[str, Any]] = [
     *({"mask": mask} for mask in _CALL["mask"]),
     {"key_padding": True},
     {"batch": "unbatched"},
+    {"layout": "noncontiguous", "phase": "train"},
 ]
+_DROPPING: list[dict[str, Any]] = [{"dropout": 0.2, "phase": "train"}]
+_ATTENTION_ALONE: list[dict[str, Any]] = [
+    {"bias": False},
+    {"add_bias_kv": True},
+    {"add_zero_attn": True},
+    {"kdim": 6, "vdim": 4},
+    {"average_attn_weights": False},
+    {"per_head": True, "mask": "float_mask"},
+]
+_STACKED: list[dict[str, Any]] = [{"num_layers": 2, "norm": _NORM[1]}]
 
 ENTRIES = [
     Entry(
@@ -160,10 +171,15 @@ ENTRIES = [
             **_CALL,
         },
         _ATTENTION_RULES,
-        also=[*_ALONE, *({**row, "self_attention": True} for row in _FUSED)],
+        also=[
+            *_ALONE,
+            *_ATTENTION_ALONE,
+            *_DROPPING,
+            *({**row, "self_attention": True} for row in _FUSED),
+        ],
     ),
-    Entry("TransformerEncoderLayer", _LAYER, _encode, _CALL, also=_ALONE + _FUSED),
-    Entry("TransformerDecoderLayer", _LAYER, _decode, _CALL, also=_ALONE),
+    Entry("TransformerEncoderLayer", _LAYER, _encode, _CALL, also=_ALONE + _FUSED + _DROPPING),
+    Entry("TransformerDecoderLayer", _LAYER, _decode, _CALL, also=_ALONE + _DROPPING),
     Entry(
         "TransformerEncoder",
         {
@@ -174,14 +190,14 @@ ENTRIES = [
         },
         _encode,
         _CALL,
-        also=_ALONE,
+        also=_ALONE + _STACKED,
     ),
     Entry(
         "TransformerDecoder",
         {"decoder_layer": _layers(nn.TransformerDecoderLayer), "num_layers": (1, 2), "norm": _NORM},
         _decode,
         _CALL,
-        also=_ALONE,
+        also=_ALONE + _STACKED,
     ),
     Entry(
         "Transformer",

@@ -94,5 +94,5 @@ ENTRIES = [
         SHAPES,
     ),
     Entry("LocalResponseNorm", _RESPONSE, shifted(2)),
-    Entry("CrossMapLRN2d", _RESPONSE, shifted(2)),
+    Entry("CrossMapLRN2d", _RESPONSE, shifted(2), also=[{"k": 1.5}]),
 ]

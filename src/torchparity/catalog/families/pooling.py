@@ -29,7 +29,8 @@ def _unpool(dims: int) -> Entry:
         pooled = pool(normal(*v.lead, channels, *space), **v.options)
         # The winner among repeated indices is unspecified, so none repeats, even if shuffled.
         indices = torch.randperm(math.prod(space))[: pooled.numel()].view_as(pooled)
-        return pooled, indices, {"output_size": space} if v["sized"] else {}
+        size = (*v.lead, channels, *space) if v["sized"] == "whole_size" else space
+        return pooled, indices, {"output_size": size} if v["sized"] else {}
 
     return Entry(
         f"MaxUnpool{dims}d",
@@ -37,6 +38,7 @@ def _unpool(dims: int) -> Entry:
         inputs,
         {"sized": ON, **SHAPES},
         [lambda sized, stride: sized or not stride, lambda stride, padding: stride or not padding],
+        also=[{"sized": "whole_size", "stride": 3, "padding": 1}],
     )
 
 

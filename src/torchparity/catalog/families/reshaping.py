@@ -73,6 +73,7 @@ ENTRIES = [
         resized,
         LAYOUT,
         _UPSAMPLE_RULES,
+        also=[{"scale_factor": 1.7}],
     ),
     Entry("UpsamplingNearest2d", _RESIZE, resized, LAYOUT, [_one_size]),
     Entry("UpsamplingBilinear2d", _RESIZE, resized, LAYOUT, [_one_size]),

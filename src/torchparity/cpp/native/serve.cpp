@@ -3,8 +3,6 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/MemoryOverlap.h>
 #include <ATen/Parallel.h>
-#include <ATen/autocast_mode.h>
-#include <ATen/record_function.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include <dlfcn.h>
@@ -13,50 +11,6 @@
 namespace torchparity {
 
 using Tensors = torch::OrderedDict<std::string, at::Tensor>;
-
-// Keeps what each outermost op returns, while it lives.
-struct Trace {
-  static inline Value values{Value::kNone};
-  static inline int depth;
-  at::CallbackHandle handle;
-
-  Trace() {
-    values = Value(Value::kList);
-    depth = 0;
-    handle = at::addThreadLocalCallback(
-        at::RecordFunctionCallback(enter, leave).needsOutputs(true).scopes({at::RecordScope::FUNCTION}));
-  }
-  ~Trace() { at::removeCallback(handle); }
-
-  static std::unique_ptr<at::ObserverContext> enter(const at::RecordFunction&) {
-    ++depth;
-    return nullptr;
-  }
-  static void leave(const at::RecordFunction& op, at::ObserverContext*) {
-    if (--depth > 0) return;
-    at::DisableRecordFunctionGuard unrecorded;
-    for (const auto& output : op.outputs()) keep(output);
-  }
-  static void keep(const c10::IValue& output) {
-    if (output.isTensor() && output.toTensor().defined()) {
-      values.add(Value::of_tensor(output.toTensor().detach().clone()));
-    } else if (output.isList()) {
-      for (const auto& item : output.toListRef()) keep(item);
-    }
-  }
-};
-
-struct Autocast {
-  at::DeviceType device;
-  Autocast(at::DeviceType device, const at::Tensor& like) : device(device) {
-    at::autocast::set_autocast_dtype(device, like.scalar_type());
-    at::autocast::set_autocast_enabled(device, true);
-  }
-  ~Autocast() {
-    at::autocast::set_autocast_enabled(device, false);
-    at::autocast::clear_cache();
-  }
-};
 
 void collect(const Value& value, std::vector<at::Tensor>& found) {
   if (value.kind == Value::kOpaque || value.kind == Value::kModule) {
@@ -137,7 +91,8 @@ class Server {
   Value load(const Value& request) {
     auto modules = root_->named_modules();
     part_ = modules[request.at("path").text()];
-    if (at::Device device(request.at("device").text()); !device.is_cpu()) part_->to(device);
+    device_ = at::Device(request.at("device").text());
+    if (!device_.is_cpu()) part_->to(device_);
     const Value& modes = request.at("modes");
     for (size_t i = 0; i < modes.size(); ++i) {
       modules[modes.keys[i]]->train(modes.at(i).integer());
@@ -173,10 +128,15 @@ class Server {
       if (at::Tensor like = request.at("autocast").tensor(); like.defined()) {
         autocast.emplace(like.device().type(), like);
       }
+      std::optional<NoDropout> neutral;
+      if (request.at("neutral").integer()) neutral.emplace(device_);
       std::optional<Trace> trace;
       if (request.at("trace").integer()) trace.emplace();
       reply.set("output", call(*part_, request.at("arguments")));
-      reply.set("trace", trace ? std::exchange(Trace::values, Value()) : Value());
+      reply.set("values", std::exchange(Trace::values, Value()));
+      reply.set("masks", std::exchange(Trace::masks, Value()));
+      trace.reset();
+      if (neutral) neutral->require_no_draws();
     }
     collect(reply.at("output"), outputs_);
     for (const auto& output : outputs_) flags.add(Value::of_bool(output.requires_grad()));
@@ -233,6 +193,7 @@ class Server {
   }
 
   Value recipe_, loaded_;
+  at::Device device_{at::kCPU};
   std::shared_ptr<Module> root_, part_;
   std::vector<at::Tensor> inputs_, outputs_;
 };

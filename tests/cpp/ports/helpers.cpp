@@ -1,0 +1,5 @@
+#include "helpers.h"
+
+torch::Tensor squashed(const torch::Tensor& x) {
+  return x.tanh();
+}
