@@ -1,0 +1,240 @@
+"""What no mode sees is replaced while a trace runs, and put back afterwards.
+
+Each replacement does what the original does in other threads, and inside a recorded call.
+"""
+
+import inspect
+import math
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial, update_wrapper
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch import nn
+
+from torchparity._torch import fx as private
+from torchparity._torch.autograd import intercepting_functions
+from torchparity.core.sites import is_users
+from torchparity.core.trial import Function
+from torchparity.meta import MetaTensor
+from torchparity.trace import guards, symbols
+from torchparity.trace.tracer import Tracer
+from torchparity.trace.unknown import Unknown
+
+Call = Callable[..., Any]
+_ABSENT = object()
+_LOCK = threading.Lock()
+_REGIONS: dict[str, Callable[[Any], tuple[tuple[Any, ...], dict[str, Any]]]] = {
+    "no_grad": lambda _: ((), {}),
+    "enable_grad": lambda _: ((), {}),
+    "set_grad_enabled": lambda region: ((region.mode,), {}),
+    "inference_mode": lambda region: ((region.mode,), {}),
+    "autocast": private.autocast_arguments,
+}
+_SETTINGS = ("is_grad_enabled", "is_inference_mode_enabled", "is_autocast_enabled")
+_SEEDS = ("manual_seed", "get_rng_state", "set_rng_state")
+_MATH = ("sqrt", "log", "log2", "log10", "exp", "pow", "gcd", "isqrt")
+
+
+class _Replacement:
+    """Equal to its original, in case a module that is imported meanwhile puts it in a table."""
+
+    def __init__(self, original: Any, handler: Call, active: Callable[[], bool]) -> None:
+        update_wrapper(self, original, updated=())
+        self._original, self._handler, self._active = original, handler, active
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._active():
+            return self._handler(self._original, *args, **kwargs)
+        return self._original(*args, **kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __eq__(self, other: object) -> bool:
+        return bool(other is self or self._original == other)
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+
+@contextmanager
+def patched(tracer: Tracer) -> Iterator[None]:
+    with _LOCK, ExitStack() as stack:
+        _Patches(tracer, stack).install()
+        yield
+
+
+class _Patches:
+    def __init__(self, tracer: Tracer, stack: ExitStack) -> None:
+        self._tracer, self._tape, self._stack = tracer, tracer.tape, stack
+        self._thread: int | None = threading.get_ident()
+        self._open: dict[int, list[Any]] = {}
+        self._root_assigned = False
+
+    def install(self) -> None:
+        for name in _REGIONS:
+            self._wrap(getattr(torch, name), "__enter__", partial(self._enter, name))
+            self._wrap(getattr(torch, name), "__exit__", self._leave)
+        for name in _SETTINGS:
+            self._wrap(torch, name, self._setting)
+        for name in _SEEDS:
+            for owner in (torch, torch.random):
+                self._wrap(owner, name, self._seed)
+        self._wrap(torch.utils.checkpoint, private.CHECKPOINT_STEPS, self._checkpoint)
+        self._wrap(torch.jit.ScriptFunction, "__call__", self._script)
+        self._stack.enter_context(intercepting_functions(self._function))
+        self._set(nn.Module, "training", property(self._training, self._set_training))
+        self._route_methods()
+        self._shadow_globals()
+
+    def _active(self) -> bool:
+        return not self._tracer.busy and threading.get_ident() == self._thread
+
+    def _set(self, owner: Any, name: str, value: Any) -> None:
+        if (before := vars(owner).get(name, _ABSENT)) is _ABSENT:
+            self._stack.callback(delattr, owner, name)
+        else:
+            self._stack.callback(setattr, owner, name, before)
+        setattr(owner, name, value)
+
+    def _wrap(self, owner: Any, name: str, handler: Call) -> None:
+        self._set(owner, name, _Replacement(getattr(owner, name), handler, self._active))
+
+    def _enter(self, name: str, original: Call, region: Any) -> Any:
+        if name == "set_grad_enabled" and self._tape.ops[-1].target is torch.set_grad_enabled:
+            self._tape.ops[-1].kept = False  # its constructor has switched already
+        args, kwargs = _REGIONS[name](region)
+        entered = self._tape.call(guards.enter_region, name, *args, **kwargs)
+        self._open.setdefault(id(region), []).append(entered)
+        return self._tracer.quietly(original, region)
+
+    def _leave(self, original: Call, region: Any, *error: Any) -> Any:
+        self._tape.call(guards.leave_region, self._open[id(region)].pop())
+        return self._tracer.quietly(original, region, *error)
+
+    def _setting(self, original: Call, *args: Any) -> Any:
+        value = self._tracer.quietly(original, *args)
+        if is_users(sys._getframe(2).f_code.co_filename):
+            self._tape.guard(guards.guard_setting, original.__name__, args, value, shared=False)
+        return value
+
+    def _seed(self, original: Call, *args: Any, **kwargs: Any) -> Any:
+        op = self._tape.call(
+            original, *self._tracer.quietly(self._tracer.values.encode, (*args, *kwargs.values()))
+        )
+        if original.__name__ == "get_rng_state":
+            with private.no_modes():
+                self._tracer.values.bind(state := original(), op)
+            return state
+        return torch.default_generator  # the numbers that are drawn while tracing do not matter
+
+    def _checkpoint(self, original: Call, *args: Any, **kwargs: Any) -> Iterator[None]:
+        options = private.checkpoint_options(args, kwargs)
+        with self._tracer.checkpointed({"use_reentrant": False} | options):
+            yield
+
+    def _script(self, original: Call, function: Any, *args: Any, **kwargs: Any) -> Any:
+        call, tracer = partial(original, function), self._tracer
+        return tracer.quietly(
+            tracer.record, "call_method", "__call__", (function, *args), kwargs, call, args
+        )
+
+    def _function(self, cls: Any, call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
+        if self._active():
+            return self._tracer.call_function(cls, call, args, kwargs)
+        return call(*args, **kwargs)
+
+    def _path(self, module: nn.Module) -> str | None:
+        return self._tracer.values.paths.get(id(module)) if self._active() else None
+
+    def _training(self, module: nn.Module) -> bool:
+        if "training" not in vars(module):
+            raise AttributeError("training")
+        value, path, tape = vars(module)["training"], self._path(module), self._tape
+        if path or (path == "" and not self._root_assigned):
+            op = tape.pure("get_attr", f"{path}.training".removeprefix("."))
+            guard = partial(tape.guard, guards.guard_training, op, value)
+            self._tracer.flags.read(
+                sys._getframe(1), op, value, lambda shared: guard(shared=shared)
+            )
+        return value
+
+    def _set_training(self, module: nn.Module, value: bool) -> None:
+        if path := self._path(module):
+            self._tracer.state.store(path, "training", value)
+        elif path == "":
+            self._root_assigned = True
+        vars(module)["training"] = value
+
+    def _route_methods(self) -> None:
+        """Show the tracer the methods and properties that bypass `__torch_function__`."""
+        tracer = self._tracer
+
+        def route(func: Any, original: Call, *args: Any, **kwargs: Any) -> Any:
+            tracer.caller = sys._getframe(2)
+            return tracer.quietly(tracer.handle, func, original, args, kwargs)
+
+        for name, member in list(vars(MetaTensor).items()):
+            if name in ("__deepcopy__", "__format__") or (
+                name[0] != "_" and hasattr(torch.Tensor, name)
+            ):
+                func = getattr(torch.Tensor, name)
+                if isinstance(member, property):
+                    read = _Replacement(member.fget, partial(route, func.__get__), self._active)
+                    self._set(MetaTensor, name, member.getter(read))
+                else:
+                    self._wrap(MetaTensor, name, partial(route, func))
+        for name in ("set_", "as_subclass"):
+            self._wrap(torch.Tensor, name, partial(route, getattr(torch.Tensor, name)))
+
+    def _shadow_globals(self) -> None:
+        """`len` and `math` insist on real numbers, so the model's own files get other ones."""
+        replaced = [f for f in self._tracer.replacements if _is_users_function(f)]
+        shadows: dict[int, Any] = {
+            id(f): _Replacement(f, self._replace, self._active) for f in replaced
+        }
+        shadows[id(math)] = types.SimpleNamespace(**vars(math))
+        for name in _MATH:
+            shadow = _Replacement(getattr(math, name), _math, self._active)
+            shadows[id(getattr(math, name))] = vars(shadows[id(math)])[name] = shadow
+        modules = self._tracer.state.modules.values()
+        forwards = {
+            m.function if isinstance(m, Function) else type(m).forward
+            for m in modules
+            if not isinstance(m, torch.jit.ScriptModule)
+        }
+        functions = filter(_is_users_function, map(inspect.unwrap, (*forwards, *replaced)))
+        for scope in {id(f.__globals__): f.__globals__ for f in functions}.values():
+            for name, value in list(scope.items()):
+                if id(value) in shadows:
+                    self._stack.callback(scope.__setitem__, name, value)
+                    scope[name] = shadows[id(value)]
+            if "len" not in scope:
+                self._stack.callback(scope.pop, "len")
+                scope["len"] = _Replacement(len, _len, self._active)
+
+    def _replace(self, original: Call, *args: Any, **kwargs: Any) -> Any:
+        if original in self._tracer.replacements:
+            return self._tracer.replaced(original, args, kwargs)
+        return original(*args, **kwargs)
+
+
+def _is_users_function(function: Any) -> bool:
+    return isinstance(function, types.FunctionType) and is_users(function.__code__.co_filename)
+
+
+def _math(function: Call, *args: Any) -> Any:
+    if any(isinstance(arg, symbols.Number) for arg in args):
+        return symbols.apply(function, *args)
+    return function(*args)
+
+
+def _len(function: Call, value: Any) -> Any:
+    sized = isinstance(value, torch.Tensor) and not (type(value) is Unknown and value.is_size)
+    return value.size(0) if sized else function(value)
