@@ -37,6 +37,10 @@ class Schema:
             return f"{self.namespace}::{self.name}"
         return self.name if self.name.endswith("__") else self.name.removesuffix("_")
 
+    @cached_property
+    def _boxed(self) -> tuple[int, ...]:
+        return boxed_positions(self.op)
+
     def bind(self, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
         given = (*args, *self.defaults[len(args) :])
         return dict(zip(self.arguments, given, strict=True)) | kwargs
@@ -49,9 +53,9 @@ class Schema:
         return None if self.has_kernel("CPU") else next(filter(self.has_kernel, _EXPLICIT), None)
 
     def call(self, args: Any, kwargs: dict[str, Any], key: str | None = None) -> Any:
-        """Run the op, or only its kernel for `key`, on arguments as a dispatch handler gets them."""
+        """Run the op, or only its kernel for `key`, on arguments as a handler gets them."""
         args = list(args)
-        for index in boxed_positions(self.op):
+        for index in self._boxed:
             if index < len(args) and isinstance(args[index], int | float | complex):
                 args[index] = torch.tensor(args[index])
         if key is None:
@@ -125,7 +129,6 @@ def convolution_is_channels_last(given: list[Any], lifted: list[Any], settings: 
 
     `lifted` is the input and weight as the backend gets them. No data is read.
     """
-    with _C.DisableTorchFunction(), _C._DisableTorchDispatch():
-        backend = _C._select_conv_backend(*given, *settings)
-        chosen = _C._conv_determine_backend_memory_format(*lifted, backend)
+    backend = _C._select_conv_backend(*given, *settings)
+    chosen = _C._conv_determine_backend_memory_format(*lifted, backend)
     return backend.name, chosen != torch.contiguous_format

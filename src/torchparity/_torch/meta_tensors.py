@@ -13,6 +13,7 @@ share_storage: Callable[[torch.Tensor, torch.Tensor], None] = torch._functionali
 """Give the first tensor the storage of the second, and change nothing else."""
 no_torch_function: Any = _C._disabled_torch_function_impl
 without_torch_function: Callable[[], Any] = _C.DisableTorchFunction
+without_subclass_function: Callable[[], Any] = _C.DisableTorchFunctionSubclass
 running_node: Callable[[], Any] = _C._current_autograd_node
 _ACCUMULATE = _C._functions.AccumulateGrad
 
@@ -49,3 +50,9 @@ def mark_parameter(tensor: torch.Tensor) -> None:
 
 def swap_contents(first: torch.Tensor, second: torch.Tensor) -> None:
     _C._swap_tensor_impl(first, second)
+
+
+def is_only_view(tensor: torch.Tensor) -> bool:
+    """Whether nothing else, in Python or in a graph, holds the tensor's storage."""
+    storage = tensor.untyped_storage()
+    return tensor._use_count() == 1 and _C._storage_Use_Count(storage._cdata) == 2

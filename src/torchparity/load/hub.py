@@ -1,6 +1,7 @@
 """`hf:NAME`: a transformers model, with an example made from its configuration."""
 
 import inspect
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
@@ -15,6 +16,29 @@ _BATCH, _TOKENS, _DECODED = 2, 17, 7
 
 def load(name: str, overrides: dict[str, Any]) -> tuple[nn.Module, Example | None]:
     """`overrides` change the configuration. No code from the repository is run."""
+
+    def pretrained(kind: Any, config: Any, **options: Any) -> nn.Module:
+        return kind.from_pretrained(
+            name, config=config, trust_remote_code=False, weights_only=True, **options
+        )
+
+    return _model(name, overrides, pretrained)
+
+
+def build(name: str, overrides: dict[str, Any]) -> tuple[nn.Module, Example | None]:
+    """Like `load`, from the configuration alone. No weights are fetched or read."""
+
+    def untrained(kind: Any, config: Any, **options: Any) -> nn.Module:
+        if hasattr(kind, "from_config"):
+            return kind.from_config(config, trust_remote_code=False, **options).eval()
+        return kind._from_config(config, **options).eval()
+
+    return _model(name, overrides, untrained)
+
+
+def _model(
+    name: str, overrides: dict[str, Any], make: Callable[..., nn.Module]
+) -> tuple[nn.Module, Example | None]:
     if find_spec("transformers") is None:
         raise UsageError('hf: models need transformers: pip install "torchparity[hf]"')
     import transformers
@@ -27,14 +51,7 @@ def load(name: str, overrides: dict[str, Any]) -> tuple[nn.Module, Example | Non
             kind = transformers.AutoModel
         # These settings can name a kernel repository, whose code would be fetched and run.
         kernels = {k: overrides.get(k) for k in ("attn_implementation", "experts_implementation")}
-        model = kind.from_pretrained(
-            name,
-            config=config,
-            dtype=torch.float32,
-            trust_remote_code=False,
-            weights_only=True,
-            **kernels,
-        )
+        model = make(kind, config, dtype=torch.float32, **kernels)
     except Exception as error:
         if "trust_remote_code" in str(error):
             raise UsageError(

@@ -11,7 +11,7 @@ from torchparity._torch.meta_tensors import without_torch_function
 from torchparity.core.errors import one_line
 from torchparity.meta import errors, standins
 from torchparity.meta.layout import CPU, Layout, each, read, swap
-from torchparity.meta.rules.scale_free import NEED_ONES
+from torchparity.meta.rules.scale_free import CHECK_VALUES, NEED_ONES
 from torchparity.meta.rules.table import RESTRIDES, RULES, SCALE_FREE
 from torchparity.meta.standins import Answer, Call
 from torchparity.meta.tensor import blank
@@ -38,6 +38,8 @@ def answer(call: Call) -> Answer:
     try:
         found = _by_rule(call) or _by_miniature(call)
     except Exception as error:
+        if isinstance(error, NotImplementedError) and schema.family in RULES:
+            raise errors.no_rule(_title(schema), str(error)) from None
         raise _as_the_cpu_words_it(call, error) from None
     if found is not None:
         return found
@@ -51,11 +53,11 @@ def answer(call: Call) -> Answer:
         except errors.DataDependentError:
             pass  # it checks its operands' values, which the other kernels can do without
     try:
-        if schema.namespace == "aten" and _is_small(call):
+        if schema.namespace == "aten" and schema.name not in CHECK_VALUES and _is_small(call):
             return standins.on_cpu(call)
         return _by_meta_kernel(call)
     except NotImplementedError as error:
-        raise errors.no_rule(_title(schema), one_line(error)) from None
+        raise errors.no_rule(_title(schema), one_line(error).partition(": ")[2]) from None
 
 
 def _by_rule(call: Call) -> Answer | None:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from torchparity.meta.layout import swap
+from torchparity.meta.layout import each, swap
 
 _LOWER = frozenset(
     """linear matmul __matmul__ __rmatmul__ mm bmm mv addmm addmv addr addbmm baddbmm einsum prelu
@@ -16,24 +16,32 @@ _LOWER = frozenset(
 _FLOAT32 = frozenset(
     """acos asin cosh sinh tan erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt pow __pow__
     __rpow__ __rdiv__ __rtruediv__ softplus layer_norm group_norm rms_norm norm normalize renorm
-    cosine_similarity dist pdist cdist logsumexp softmax log_softmax softmin sum prod cumsum
-    cumprod linalg_vector_norm linalg_matrix_norm interpolate cross_entropy nll_loss mse_loss
+    cosine_similarity dist pdist cdist logsumexp
+    linalg_vector_norm linalg_matrix_norm interpolate cross_entropy nll_loss mse_loss
     l1_loss smooth_l1_loss huber_loss kl_div poisson_nll_loss cosine_embedding_loss
     hinge_embedding_loss margin_ranking_loss multilabel_margin_loss soft_margin_loss
     multi_margin_loss triplet_margin_loss binary_cross_entropy_with_logits""".split()  # noqa: SIM905
 )
+_ACCUMULATING = frozenset(["softmax", "log_softmax", "softmin", "sum", "prod", "cumsum", "cumprod"])
+"""They are asked for a float32 result, and their operand is not converted."""
+_CAST = _LOWER | _FLOAT32 | _ACCUMULATING
 _FUSED = (functional.dropout, functional.scaled_dot_product_attention)
 
 
 def applies(func: Any) -> bool:
     name = getattr(func, "__name__", "")
-    return func in _FUSED or (torch.is_autocast_enabled("cuda") and name in _LOWER | _FLOAT32)
+    return func in _FUSED or (torch.is_autocast_enabled("cuda") and name in _CAST)
 
 
 def call(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if func is functional.dropout:
         return _dropout(*args, **kwargs)
-    if torch.is_autocast_enabled("cuda") and kwargs.get("dtype") is None:
+    if func.__name__ in _ACCUMULATING:
+        x = args[0] if args else kwargs["input"]
+        given = each((args, kwargs), torch.dtype)
+        if not given and x.is_floating_point() and x.dtype != torch.float64:
+            kwargs = {**kwargs, "dtype": torch.float32}
+    elif torch.is_autocast_enabled("cuda") and kwargs.get("dtype") is None:
         dtype = torch.get_autocast_dtype("cuda") if func.__name__ in _LOWER else torch.float32
 
         def cast(tensor: torch.Tensor) -> torch.Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import get_default_dtype, is_inference_mode_enabled
+from torch.nn import Parameter
 
 from torchparity._torch.meta_tensors import (
     has_python_dispatch,
@@ -19,17 +20,18 @@ from torchparity.meta import follow, memo
 from torchparity.meta.memo import PLANS
 from torchparity.meta.plan import (
     FRESH,
-    FRESH_GRADIENT,
+    GENERAL,
+    GRADIENT,
     IN_PLACE,
     SEVERAL,
     VIEW,
-    VIEW_GRADIENT,
     make,
 )
 from torchparity.meta.real import real_leaf
-from torchparity.meta.tensor import MetaTensor, blank, layout_of
+from torchparity.meta.tensor import MetaTensor, layout_of
 from torchparity.meta.watch import LISTENERS, DataFree
 
+is_inference = torch.Tensor.is_inference
 _SIMPLE = frozenset([type(None), str, torch.dtype, torch.device, torch.layout, torch.memory_format])
 
 
@@ -64,28 +66,34 @@ def dispatch(owner: Any, op: Any, types: Any, args: Any = (), kwargs: Any = None
             plan = make(op, args, kwargs or {})
         memo.remember(tuple(key), plan)
 
-    kind = plan.kind
-    if free and (kind is FRESH or (kind is FRESH_GRADIENT and real_leaf() is None)):
+    how = plan.kind
+    if how is GRADIENT:
+        how = plan.otherwise if real_leaf() is None else GENERAL
+    if how is FRESH and (free or not plan.keeps_values):
         result = make_shell(*plan.shell)
         result._layout = plan.results
     elif (
-        (kind is VIEW or (kind is VIEW_GRADIENT and real_leaf() is None))
+        how is VIEW
         and type(base := args[0]) is MetaTensor
-        and not is_inference_mode_enabled()
-        and not base.is_inference()
+        and is_inference_mode_enabled() is is_inference(base)
     ):
         result = make_shell(*plan.shell)
         result._layout = plan.results
         share_storage(result, base)
         if not free:
             result._known = base._known
-    elif kind is IN_PLACE and type(args[0]) is MetaTensor and args[0]._known is None:
+    elif how is IN_PLACE and type(args[0]) is MetaTensor and args[0]._known is None:
         result = args[0]
-    elif kind is SEVERAL and free:
-        result = tuple([layout and blank(layout) for layout in plan.results])
+    elif how is SEVERAL and (free or not plan.keeps_values):
+        results = []
+        for layout, shell in plan.shell:
+            results.append(tensor := layout and make_shell(*shell))
+            if layout:
+                tensor._layout = layout
+        result = tuple(results)
     else:
         with without_torch_function():
-            undo = owner.undo if isinstance(owner, DataFree) else None
+            undo = owner.undo if type(owner) is DataFree else None
             result = plan.follow(plan, undo, args, kwargs or {})
         if plan.follow is follow.in_parts:  # and the listeners have heard the parts
             return result
@@ -101,18 +109,20 @@ def _extend(key: list[Any], arg: Any) -> bool:
     kind = type(arg)
     if kind in _SIMPLE:
         key.append(arg)
+    elif kind is Parameter or kind is torch.Tensor:
+        with without_torch_function():
+            key.append(layout_of(arg))
     elif isinstance(arg, MetaTensor):
         key.append(arg._layout)
         return arg._known is None
-    elif isinstance(arg, torch.Tensor):
-        with without_torch_function():
-            plain = kind is torch.nn.Parameter or kind is torch.Tensor
-            key.append(layout_of(arg) if plain or not has_python_dispatch(arg) else NotImplemented)
     elif kind is list or kind is tuple:
         key += list, len(arg)
         return any([_extend(key, part) for part in arg])  # noqa: C419
     elif isinstance(arg, int | float | complex):
         key += kind, arg
+    elif isinstance(arg, torch.Tensor):
+        with without_torch_function():
+            key.append(NotImplemented if has_python_dispatch(arg) else layout_of(arg))
     else:
         key.append(kind)  # a generator, a storage or a process group decides no layout
     return False

@@ -123,6 +123,12 @@ def _product(named: dict[str, Any], *_: Any) -> int:
     return 2 * a.numel * (b.shape[-1] if b.ndim > 1 else 1)
 
 
+@_formula("linear linear_backward")
+def _linear(named: dict[str, Any], operands: list[Layout], _: Any) -> int:
+    once = 2 * operands[0].numel * named["weight"].shape[0]
+    return once * sum(named.get("output_mask", [True])[:2])
+
+
 @_formula("_grouped_mm")
 def _grouped_product(named: dict[str, Any], operands: list[Layout], _: Any) -> int:
     a, b = operands[:2]

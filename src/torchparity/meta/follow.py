@@ -16,7 +16,7 @@ from torchparity.meta.real import Undo
 from torchparity.meta.rules.custom import CUSTOM
 from torchparity.meta.rules.indexing import BOUNDS
 from torchparity.meta.rules.table import HANDLERS, require
-from torchparity.meta.tensor import Known, MetaTensor, backed, blank, has_values, imitate
+from torchparity.meta.tensor import Known, MetaTensor, backed, blank, has_values, imitate, is_small
 from torchparity.meta.watch import inside_op
 
 if TYPE_CHECKING:
@@ -59,6 +59,26 @@ def kernel(plan: "Plan", undo: Undo | None, args: Any, kwargs: dict[str, Any]) -
     return tuple(named[name] if name else swap(result, Layout, blank) for name, result in pairs)
 
 
+def batch_norm(plan: "Plan", undo: Undo | None, args: Any, kwargs: dict[str, Any]) -> Any:
+    """In training. It is `kernel` for a common op that writes, without the cases that it lacks."""
+    first = plan.call.schema.arguments.index("running_mean")
+    for statistic in args[first : first + 2]:
+        if statistic is None:
+            continue
+        if not real.is_real(statistic):
+            _forget(statistic)
+        elif undo:
+            undo.stale[storage_id(statistic)] = statistic
+        elif statistic is args[first]:
+            real.uncount_batch(statistic)
+    return tuple([blank(result) for result in plan.results])
+
+
+def scratch(plan: "Plan", undo: Undo | None, args: Any, kwargs: dict[str, Any]) -> Any:
+    with unobserved():
+        return backed(plan.results, torch.empty(plan.results.shape, dtype=plan.results.dtype), None)
+
+
 def _forget(tensor: MetaTensor) -> None:
     if tensor._known is not None and not tensor._known.real:
         tensor._known.valid = False
@@ -77,9 +97,7 @@ def _guard(plan: "Plan", undo: Undo | None, named: Any, operands: list[Any], kno
             if undo and known:
                 undo.note(tensor)
                 continue
-            if name == "running_mean" and not undo:
-                real.uncount_batch(tensor)
-            harmless = name in real.STATISTICS or (undo and all(map(has_values, operands)))
+            harmless = undo and all(map(has_values, operands))
             if harmless or real.is_state(tensor):
                 known = False
             elif not known:
@@ -112,7 +130,12 @@ def reshape_in_place(plan: "Plan", undo: Undo | None, args: Any, kwargs: dict[st
 
 def literal(plan: "Plan", undo: Undo | None, args: Any, kwargs: dict[str, Any]) -> Any:
     """`torch.tensor(...)` and `torch.from_numpy(...)` show the mode their finished result."""
-    return args[0] if isinstance(args[0], MetaTensor) else imitate(args[0], None, values=True)
+    made, layout = args[0], plan.call.args[0]
+    if isinstance(made, MetaTensor):
+        return made
+    if made.is_cpu and is_small(layout) and made.untyped_storage().resizable():  # not numpy's
+        return backed(layout, made, Known())
+    return imitate(made, None, values=True)
 
 
 def untouched(plan: "Plan", undo: Undo | None, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -122,7 +145,7 @@ def untouched(plan: "Plan", undo: Undo | None, args: Any, kwargs: dict[str, Any]
 
 def in_parts(plan: "Plan", undo: Undo | None, args: Any, kwargs: dict[str, Any]) -> Any:
     schema = plan.call.schema
-    key = IMPLICIT if schema.has_kernel(IMPLICIT) else "CompositeExplicitAutograd"
+    key = IMPLICIT if schema.has_kernel(IMPLICIT) else schema.explicit_kernel()
     with inside_op(undo, heard=True):
         return schema.call(args, kwargs, key)
 

@@ -1,7 +1,7 @@
 """All that is known about a data-free tensor, and the arithmetic of strides."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ CPU = torch.device("cpu")
 ELSEWHERE: set[torch.device] = set()
 """The other devices that tensors have stood for. While there is none, the mode has less to do."""
 Sizes = tuple[int, ...]
+_NESTS = frozenset([list, tuple, dict])
 
 
 class Layout:
@@ -29,6 +30,7 @@ class Layout:
             ELSEWHERE.add(self.device)
         self.numel = math.prod(self.shape)
         self.shell = (self.shape, self.strides, self.offset, None, self.dtype)
+        """The arguments that make a tensor with this layout."""
 
     def __repr__(self) -> str:
         return f"Layout({self.shape}, {self.strides}, {self.dtype})"
@@ -128,9 +130,14 @@ def swap(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     return value
 
 
-def each(value: Any, kind: Any) -> Iterator[Any]:
-    if isinstance(value, kind):
-        yield value
-    elif type(value) in (list, tuple, dict):
-        for part in value.values() if type(value) is dict else value:
-            yield from each(part, kind)
+def each(value: Any, kind: Any) -> list[Any]:
+    """Each `kind` in the arguments or results of an op."""
+    if type(value) not in _NESTS:
+        return [value] if isinstance(value, kind) else []
+    found = []
+    for part in value.values() if type(value) is dict else value:
+        if type(part) in _NESTS:
+            found += each(part, kind)
+        elif isinstance(part, kind):
+            found.append(part)
+    return found

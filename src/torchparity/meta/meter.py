@@ -14,7 +14,7 @@ from torchparity._torch.autograd import next_node, running_node
 from torchparity._torch.meta_tensors import storage_id, without_torch_function
 from torchparity.meta import follow
 from torchparity.meta.layout import each
-from torchparity.meta.plan import IN_PLACE, Plan
+from torchparity.meta.plan import Plan
 from torchparity.meta.watch import listening
 
 
@@ -99,10 +99,15 @@ class Meter:
     def saved_bytes(self) -> int:
         return sum(self.saved.values())
 
-    def track(self, tensor: torch.Tensor) -> Allocation:
-        """The record of a tensor's storage. An earlier storage counts as live from now on."""
+    def track(self, tensor: torch.Tensor, free: bool = False) -> Allocation:
+        """The record of a tensor's storage. An earlier storage counts as live from now on.
+
+        With `free`, saving it for backward costs nothing.
+        """
         with without_torch_function():
-            return self._allocation(tensor)
+            record = self._allocation(tensor)
+        record.saved |= free
+        return record
 
     def _allocation(self, tensor: torch.Tensor) -> Allocation:
         key = storage_id(tensor)
@@ -124,7 +129,7 @@ class Meter:
     def _hear(self, plan: Plan, results: Any) -> None:
         if plan.follow is follow.view:
             return
-        if plan.kind is not IN_PLACE:
+        if plan.outs or not any(plan.call.schema.returned):
             with without_torch_function():
                 for tensor in each(results, torch.Tensor):
                     self._allocation(tensor)

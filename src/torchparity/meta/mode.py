@@ -1,18 +1,26 @@
 """`MetaTensorMode`: a dispatch mode for the ops, and a function mode for the devices."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 import torch
+from torch.nn.parameter import UninitializedTensorMixin
 from torch.overrides import TorchFunctionMode
 
 from torchparity._torch import meta_modes
 from torchparity._torch.dispatch import unobserved
 from torchparity._torch.meta_ops import finished_work
-from torchparity._torch.meta_tensors import mark_parameter, swap_contents
-from torchparity.meta import cuda, engine, errors  # noqa: F401  (the engine connects itself)
+from torchparity._torch.meta_tensors import (
+    mark_parameter,
+    no_torch_function,
+    swap_contents,
+    without_subclass_function,
+)
+from torchparity.meta import cuda, engine, errors, shortcut  # noqa: F401  (the engine connects itself)
+from torchparity.meta.detours import DETOURS, OUTSIDE_MODE, free_destination
 from torchparity.meta.layout import CPU, ELSEWHERE, each
 from torchparity.meta.real import Undo
 from torchparity.meta.tensor import MetaTensor, destination, normal_device, relabel, to
@@ -58,8 +66,10 @@ _ORIGINALS: list[list[tuple[Any, str, Any]]] = []
 def _stand_ins() -> Iterator[None]:
     """Replace them for as long as any thread is inside a mode."""
     with _LOCK:
-        rows = [] if _ORIGINALS else meta_modes.stand_ins()
-        _ORIGINALS.append([(owner, name, getattr(owner, name)) for owner, name, _ in rows])
+        # The function mode does the job of the tensors' own handler, at half the cost.
+        quiet = MetaTensor, "__torch_function__", no_torch_function
+        rows = [] if _ORIGINALS else [*meta_modes.stand_ins(_Devices), quiet]
+        _ORIGINALS.append([(owner, name, vars(owner)[name]) for owner, name, _ in rows])
         for row in rows:
             setattr(*row)
     try:
@@ -78,12 +88,17 @@ class _Devices(TorchFunctionMode):
         self._inside: Any = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _SPECIAL:
-            return _SPECIAL[func](func, *args, **(kwargs or {}))
-        if kwargs and kwargs.get("device") is not None:
-            return _placed(func, args, kwargs, kwargs["device"])
-        if func in _FACTORIES and (device := meta_modes.default_device()):
-            return _placed(func, args, kwargs or {}, device)
+        if types and issubclass(types[0], UninitializedTensorMixin):
+            return _on_placeholder(func, *args, **(kwargs or {}))
+        if func in _WATCHED or kwargs:
+            if func in _SPECIAL:
+                return _SPECIAL[func](func, *args, **(kwargs or {}))
+            if kwargs and kwargs.get("device") is not None:
+                return _placed(func, args, kwargs, kwargs["device"])
+            if func in _FACTORIES and (device := meta_modes.default_device()):
+                return _placed(func, args, kwargs or {}, device)
+            if func is _LINEAR and len(args) == 3 and not torch.is_autocast_enabled("cuda"):
+                return shortcut.linear(1, func, args)
         if ELSEWHERE and func is not self._inside:
             return self._elsewhere(func, args, kwargs or {})
         return func(*args, **kwargs) if kwargs else func(*args)
@@ -125,17 +140,23 @@ def _cuda(func: Any, tensor: torch.Tensor, device: Any = None, *_: Any, **__: An
 
 
 def _set_data(func: Any, tensor: torch.Tensor, new: torch.Tensor) -> None:
-    if isinstance(tensor, MetaTensor) or not isinstance(new, MetaTensor):
-        return func(tensor, new)
-    if not torch.nn.parameter.is_lazy(tensor):
-        raise errors.writes_real("setting .data")
-    # A lazy module fills its placeholder in place, and then sets the class that it names.
-    filled = new.detach().requires_grad_(tensor.requires_grad)
-    vars(tensor).update(vars(filled), cls_to_become=MetaTensor)
-    if isinstance(tensor, torch.nn.Parameter):
-        mark_parameter(tensor)
-    swap_contents(tensor, filled)
-    return None
+    if isinstance(new, MetaTensor) and not isinstance(tensor, MetaTensor):
+        raise errors.writes_real("Setting .data, as converting a real module does,")
+    func(tensor, new)
+
+
+def _on_placeholder(func: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
+    """A lazy module's empty parameter stays real, and on the CPU, until it is filled."""
+    if _SPECIAL.get(func) is _set_data and isinstance(args[0], MetaTensor):
+        filled = args[0].detach().requires_grad_(tensor.requires_grad)
+        vars(tensor).update(vars(filled), cls_to_become=MetaTensor)
+        if isinstance(tensor, torch.nn.Parameter):
+            mark_parameter(tensor)
+        return swap_contents(tensor, filled)
+    with unobserved():
+        if func is torch.Tensor.cuda or (func is torch.Tensor.to and destination(args, kwargs)):
+            return tensor.to([*each((args, kwargs), torch.dtype), tensor.dtype][0])
+        return func(tensor, *args, **kwargs)
 
 
 def _collective(func: Any, *args: Any, **kwargs: Any) -> Any:
@@ -164,5 +185,38 @@ _SPECIAL: dict[Any, Any] = {
     torch.Tensor.cuda: _cuda,
     torch.Tensor.data.__set__: _set_data,  # type: ignore[attr-defined]
     torch.empty: _empty,
+    **DETOURS,
     **{f: _collective for n, f in vars(torch.distributed).items() if n in _COLLECTIVES.split()},
 }
+_LINEAR = torch.nn.functional.linear
+_WATCHED = frozenset([*_SPECIAL, *_FACTORIES, _LINEAR])
+_OUTSIDE = {f: _SPECIAL[f] for f in _SPECIAL if f is not torch.empty} | OUTSIDE_MODE
+
+
+def _outside_mode(func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """`MetaTensor.__torch_function__`."""
+    if len(types) > 1 and not all(kind in (MetaTensor, torch.Tensor) for kind in types):
+        return NotImplemented
+    with without_subclass_function():
+        if func in _OUTSIDE:
+            return _OUTSIDE[func](func, *args, **(kwargs or {}))
+        if args and type(args[0]) is torch.Tensor:
+            free_destination(func, args, kwargs)
+        if func is _LINEAR and len(args) == 3:
+            return shortcut.linear(0, func, args)
+        if not kwargs:
+            return func(*args)
+        if kwargs.get("device") is not None:
+            return _placed(func, args, kwargs, kwargs["device"])
+        return func(*args, **kwargs)
+
+
+class _ExceptInFusedLayers:
+    """Hides the handler from the layers that would take another path because of it."""
+
+    def __get__(self, *_: object) -> Any:
+        fused = sys._getframe(1).f_code in meta_modes.FUSED_FORWARDS
+        return no_torch_function if fused else _outside_mode
+
+
+MetaTensor.__torch_function__ = _ExceptInFusedLayers()  # type: ignore[assignment]

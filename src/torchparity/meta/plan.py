@@ -9,16 +9,17 @@ import torch
 
 from torchparity._torch.meta_ops import IMPLICIT, schema_of
 from torchparity.meta import answers, errors, flops, follow, real, values
-from torchparity.meta.layout import CPU, Layout, each, swap
+from torchparity.meta.layout import CPU, Layout, dense_strides, each, swap
 from torchparity.meta.rules.custom import CUSTOM
 from torchparity.meta.rules.indexing import BOUNDS
+from torchparity.meta.rules.products import is_plain_linear
 from torchparity.meta.rules.table import HANDLERS
 from torchparity.meta.standins import Call
-from torchparity.meta.tensor import MetaTensor, layout_of, normal_device
+from torchparity.meta.tensor import MetaTensor, is_small, layout_of, normal_device
 
 FRESH, SEVERAL, VIEW, IN_PLACE, GENERAL = "fresh", "several", "view", "in place", "general"
-FRESH_GRADIENT, VIEW_GRADIENT = "fresh gradient", "view gradient"
-"""As `FRESH` and `VIEW`, but autograd may be about to store the result in a `.grad`."""
+GRADIENT = "gradient"
+"""Autograd may be about to store the result in a real tensor's `.grad`."""
 
 _ALSO_VIEWS = frozenset(["_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"])
 _SPECIAL = {
@@ -43,10 +44,11 @@ class Plan:
     follow: Callable[..., Any] = follow.kernel
     """Carries the plan out when the engine's hot path does not apply."""
     kind: str = GENERAL
+    otherwise: str = GENERAL
     results: Any = None
     outs: dict[str, Any] = field(default_factory=dict)
     shell: tuple[Any, ...] = ()
-    """The arguments that make the only result."""
+    """The arguments that make the only result, or each result's layout and those."""
     written: tuple[str, ...] = ()
     keeps_values: bool = False
     refused: bool = False
@@ -68,9 +70,7 @@ def make(op: Any, args: Any, kwargs: dict[str, Any]) -> Plan:
         plan.follow = follow.custom
     elif special := _SPECIAL.get(schema.name) or _SPECIAL.get(schema.namespace):
         plan.follow = special
-    elif schema.name.startswith("_foreach_") or (
-        schema.has_kernel(IMPLICIT) and not schema.has_kernel("CPU")  # seen in inference mode
-    ):
+    elif _is_composite(call):
         plan.follow = follow.in_parts
     elif "inplace_view" in schema.tags:
         plan.follow = follow.reshape_in_place
@@ -81,8 +81,22 @@ def make(op: Any, args: Any, kwargs: dict[str, Any]) -> Plan:
     else:
         _plan_kernel(plan)
     if _is_plain(plan.results):
-        plan.shell = (MetaTensor, *plan.results.shell)
+        plan.shell = _shell(plan.results)
+    elif plan.kind is SEVERAL:
+        plan.shell = tuple([(r, r and _shell(r)) for r in plan.results])
+    if schema.name in real.GRADIENT_OPS and not plan.written:
+        plan.kind, plan.otherwise = GRADIENT, plan.kind
     return plan
+
+
+def _is_composite(call: Call) -> bool:
+    """A loop over lists, or what autograd takes apart before we see it but for inference mode."""
+    schema = call.schema
+    if schema.name.startswith("_foreach_"):
+        return schema.explicit_kernel() is not None
+    if schema.name == "linear" and not schema.outs and is_plain_linear(*call.named.values()):
+        return False
+    return schema.has_kernel(IMPLICIT) and not schema.has_kernel("CPU")
 
 
 def _plan_view(plan: Plan, args: Any, kwargs: dict[str, Any]) -> None:
@@ -90,7 +104,7 @@ def _plan_view(plan: Plan, args: Any, kwargs: dict[str, Any]) -> None:
     plan.results, plan.follow = swap(results, Layout, lambda r: r.on(plan.device)), follow.view
     name = plan.call.schema.name
     if _is_plain(plan.results) and name != "as_strided":
-        plan.kind = VIEW_GRADIENT if name in real.GRADIENT_OPS else VIEW
+        plan.kind = VIEW
 
 
 def _plan_kernel(plan: Plan) -> None:
@@ -111,13 +125,30 @@ def _plan_kernel(plan: Plan) -> None:
     plan.keeps_values = values.worth_keeping(schema, call.operands, made)
     if schema.family in BOUNDS or values.ignores_operands(schema, made):
         return
-    if plan.written:
+    if plan.written == real.STATISTICS:
+        plan.follow = follow.batch_norm
+    elif schema.name == "empty" and not plan.keeps_values and _may_be_filled_directly(made[0]):
+        plan.follow = follow.scratch
+    elif plan.written:
         alone = plan.written == schema.returned == schema.arguments[:1]
         plan.kind = IN_PLACE if alone else GENERAL
     elif _is_plain(plan.results):
-        plan.kind = FRESH_GRADIENT if schema.name in real.GRADIENT_OPS else FRESH
+        plan.kind = FRESH
     elif type(plan.results) is tuple and all(r is None or _is_plain(r) for r in plan.results):
         plan.kind = SEVERAL
+
+
+def _may_be_filled_directly(result: Layout) -> bool:
+    """`at::tensor(list)` in C++ writes to the memory of an empty vector."""
+    return result.ndim == 1 and result.numel > 0 and is_small(result)
+
+
+def _shell(result: Layout) -> tuple[Any, ...]:
+    """Without the arguments that have their default, which are slow to parse."""
+    if result.offset or result.dtype != torch.get_default_dtype():
+        return MetaTensor, *result.shell
+    contiguous = result.strides == dense_strides(result.shape)
+    return MetaTensor, *result.shell[: 1 if contiguous else 2]
 
 
 def _is_plain(results: Any) -> bool:

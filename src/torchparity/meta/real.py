@@ -10,8 +10,9 @@ from torch import nn
 
 from torchparity._torch import meta_tensors
 from torchparity._torch.dispatch import unobserved
-from torchparity._torch.meta_modes import BATCH_NORM_FORWARD
+from torchparity._torch.meta_modes import BATCH_NORM_FORWARD, MODULE_CALL
 from torchparity._torch.meta_tensors import storage_id
+from torchparity.core import nest
 from torchparity.meta.tensor import MetaTensor
 
 STATISTICS = ("running_mean", "running_var")
@@ -60,6 +61,24 @@ def is_state(tensor: torch.Tensor) -> bool:
                 if any(t.layout == torch.strided and storage_id(t) == wanted for t in state):
                     return True
     return False
+
+
+def is_temporary(tensor: torch.Tensor) -> bool:
+    """Whether a module is running that made this tensor, as far as its callers' variables show."""
+    frames = list(_frames())
+    calls = [index for index, frame in enumerate(frames) if frame.f_code is MODULE_CALL]
+    if not calls or isinstance(tensor, nn.Parameter) or not meta_tensors.is_only_view(tensor):
+        return False
+    call = frames[calls[-1]].f_locals
+    held = [call["args"], call["kwargs"], *map(vars, call["self"].modules())]
+    if any(other is tensor for other in nest.tensors(held).values()):
+        return False
+    scopes = [frame.f_globals for frame in frames[: calls[-1] + 3]]
+    scopes += [frame.f_locals for frame in frames[calls[-1] :]]
+    values = [value for scope in scopes for value in scope.values()]
+    values += [part for value in values if type(value) in (list, tuple) for part in value]
+    values += [part for value in values if type(value) is dict for part in value.values()]
+    return all(value is not tensor for value in values)
 
 
 def uncount_batch(running_mean: torch.Tensor) -> None:

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from torchparity._torch import meta_tensors
-from torchparity._torch.dispatch import unobserved
-from torchparity._torch.meta_ops import Schema
+from torchparity._torch.dispatch import aten, unobserved
+from torchparity._torch.meta_ops import Schema, schema_of
 from torchparity.meta.layout import CPU, Layout, each, layout, read, swap
 
 _META = torch.device("meta")
@@ -169,3 +169,8 @@ def in_miniature(call: Call, sized: tuple[str, ...] = (), ones: bool = False) ->
     miniature = Miniature(call, sized)
     answer = on_cpu(miniature.call, ones)
     return Answer(*swap((answer.results, answer.outs), Layout, miniature.enlarge))
+
+
+def like_op(name: str, *operands: Layout) -> Layout:
+    """The result of an op that can run in miniature, for a kernel that is known to call it."""
+    return in_miniature(Call(schema_of(aten(name)), operands, {})).results

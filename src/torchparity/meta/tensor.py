@@ -205,7 +205,7 @@ def is_small(layout: Layout) -> bool:
 
 def has_values(tensor: torch.Tensor) -> bool:
     if isinstance(tensor, MetaTensor):
-        return tensor._known is not None and tensor._known.valid
+        return tensor._known.valid if tensor._known else not tensor._layout.numel
     return not tensor.is_meta
 
 

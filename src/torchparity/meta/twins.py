@@ -21,10 +21,13 @@ def twin(tensor: torch.Tensor, values: bool = True, device: Any = None) -> MetaT
     return imitate(tensor, device, values and not tensor.requires_grad)
 
 
-def data_free(value: T, device: Any = None, floats: bool = True) -> T:
+def data_free(
+    value: T, device: Any = None, floats: bool = True, dtype: torch.dtype | None = None
+) -> T:
     """A copy of a model, or of any nest of tensors, that holds no data. Ties and overlaps are kept.
 
-    Without `floats`, only integer and boolean tensors keep their values.
+    Without `floats`, only integer and boolean tensors keep their values. `dtype` converts the
+    floating ones.
 
     >>> model = data_free(torch.nn.Linear(4, 2))
     >>> model(torch.randn(3, 4)).sum().backward()
@@ -32,13 +35,13 @@ def data_free(value: T, device: Any = None, floats: bool = True) -> T:
     MetaTensor(size=(2, 4), dtype=torch.float32)
     """
     with without_torch_function():
-        return _Twins(device, floats).copy(value)
+        return _Twins(device, floats, dtype).copy(value)
 
 
 class _Twins(Copier):
-    def __init__(self, device: Any, floats: bool) -> None:
+    def __init__(self, device: Any, floats: bool, dtype: torch.dtype | None) -> None:
         super().__init__()
-        self._device, self._floats = device, floats
+        self._device, self._floats, self._dtype = device, floats, dtype
         self._shared: dict[int, MetaTensor] = {}
 
     def tensor(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -46,11 +49,14 @@ class _Twins(Copier):
             return super().tensor(tensor)
         inexact = tensor.is_floating_point() or tensor.is_complex()
         copy = twin(tensor, self._floats or not inexact, self._device)
-        if copy._known is None:
+        if tensor.is_floating_point() and self._dtype not in (None, tensor.dtype):
+            copy.data = copy.data.to(self._dtype)
+        elif copy._known is None:
             first = self._shared.setdefault(storage_id(tensor), copy)
-            if copy.untyped_storage().nbytes() > first.untyped_storage().nbytes():
-                whole = blank(dense((tensor.untyped_storage().nbytes(),), torch.uint8))
-                share_storage(first, whole)
-            share_storage(copy, first)
+            if first is not copy:  # the second view of a storage
+                nbytes = tensor.untyped_storage().nbytes()
+                if first.untyped_storage().nbytes() < nbytes:
+                    share_storage(first, blank(dense((nbytes,), torch.uint8)))
+                share_storage(copy, first)
         vars(copy).update({k: v for k, v in vars(tensor).items() if k not in ("_layout", "_known")})
         return copy

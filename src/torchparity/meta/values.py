@@ -6,7 +6,7 @@ import torch
 
 from torchparity._torch.dispatch import unobserved
 from torchparity._torch.meta_ops import Schema
-from torchparity._torch.meta_tensors import without_torch_function
+from torchparity._torch.meta_tensors import share_storage
 from torchparity.meta import errors
 from torchparity.meta.layout import CPU, Layout, each, read, swap
 from torchparity.meta.tensor import Known, MetaTensor, backed, has_values, is_small, values_of
@@ -44,6 +44,8 @@ def worth_keeping(schema: Schema, operands: list[Layout], results: list[Layout])
     """Whether to compute the results when the operands' values are known."""
     if not all(map(is_small, (*operands, *results))):
         return False
+    if schema.name in ("empty", "zeros") and not results[0].numel:
+        return not is_inexact(results[0]) and schema.name == "zeros"  # it may be joined to ids
     largest = max((result.numel for result in results), default=0)
     if operands and largest > max(_MOST_GROWTH, *(operand.numel for operand in operands)):
         return False
@@ -56,14 +58,21 @@ def worth_keeping(schema: Schema, operands: list[Layout], results: list[Layout])
 
 def compute(schema: Schema, args: Any, kwargs: dict[str, Any], device: torch.device) -> Any:
     """Run the CPU kernel on tensors that have memory behind them."""
-    kwargs = {k: CPU if k == "device" else v for k, v in kwargs.items() if k != "pin_memory"}
-    with without_torch_function(), unobserved():
+    if kwargs:
+        kwargs = {k: CPU if k == "device" else v for k, v in kwargs.items() if k != "pin_memory"}
+    with unobserved():
+        for out in each([kwargs[name] for name in schema.outs], MetaTensor) if kwargs else ():
+            if out._known is None:  # it is empty, and its storage could not grow into memory
+                share_storage(out, torch.empty(0))
         results = schema.call(args, kwargs)
+        if args and results is args[0] and not schema.outs:
+            return results
         if "empty" in schema.name:  # nobody may read leftovers as an index
             results.zero_()
         given = {id(tensor) for tensor in each((args, kwargs), torch.Tensor)}
         for out in each([kwargs[name] for name in schema.outs], MetaTensor):
             out._layout = read(out, out._layout.device)
+            out._known = out._known or Known()
 
         def wrapped(result: torch.Tensor) -> torch.Tensor:
             if id(result) in given or result.layout != torch.strided or result.is_quantized:

@@ -5,6 +5,7 @@ from torchparity.meta.rules import (  # noqa: F401
     convolution,
     indexing,
     products,
+    quantized,
     recurrent,
     scale_free,
     shaping,

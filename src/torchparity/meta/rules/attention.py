@@ -4,10 +4,9 @@ from typing import Any
 
 import torch
 
-from torchparity._torch.meta_ops import schema_of
 from torchparity.meta.layout import Layout, layout
 from torchparity.meta.rules.table import require, rule
-from torchparity.meta.standins import Call, in_miniature
+from torchparity.meta.standins import Call, like_op
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")
@@ -20,8 +19,7 @@ def _flash(call: Call, query: Layout, key: Layout, value: Layout, *_: Any) -> An
         fits = all(have in (1, want) for have, want in pairs)
         require(fits, f"a mask of size {mask.shape} does not fit scores of size {scores}")
     total = query.new(scores[:3], dtype=torch.promote_types(query.dtype, torch.float32))
-    like = in_miniature(Call(schema_of(torch.ops.aten.empty_like.default), (query,), {}))
-    return like.results, _heads_inside(total)
+    return like_op("empty_like", query), _heads_inside(total)
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu_backward")

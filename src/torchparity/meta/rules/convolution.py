@@ -6,6 +6,7 @@ from torchparity._torch.meta_ops import convolution_is_channels_last
 from torchparity.meta.layout import Layout, layout
 from torchparity.meta.rules.table import per_dimension, require, rule
 from torchparity.meta.tensor import blank
+from torchparity.meta.watch import inside_op
 
 
 @rule("convolution _convolution")
@@ -51,12 +52,10 @@ def _backward(call: Any, grad: Layout, x: Layout, weight: Layout, _: Any, *setti
 
 def _backend(x: Layout, weight: Layout, bias: Layout | None, settings: Any) -> tuple[str, bool]:
     tensors = [None if part is None else blank(part) for part in (x, weight, bias)]
-    if x.ndim == 3:
-        # It runs as 2-d with a height of one, after the input has been made contiguous.
-        lifted = [_lift(x.new(x.shape)), _lift(weight)]
-    else:
-        lifted = [x, weight]
-    return convolution_is_channels_last(tensors, [*map(blank, lifted)], settings)
+    # 1-d runs as 2-d with a height of one, after the input has been made contiguous.
+    lifted = [_lift(x.new(x.shape)), _lift(weight)] if x.ndim == 3 else [x, weight]
+    with inside_op():
+        return convolution_is_channels_last(tensors, [*map(blank, lifted)], settings)
 
 
 def _lift(flat: Layout) -> Layout:

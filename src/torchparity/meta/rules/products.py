@@ -1,10 +1,11 @@
 """Matrix products."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
 
-from torchparity.meta.layout import Layout, dense, layout
+from torchparity.meta.layout import Layout, dense, dense_strides, layout
 from torchparity.meta.rules.table import require, rule
 
 
@@ -33,6 +34,33 @@ def _product_and_sum(call: Any, bias: Layout, a: Layout, b: Layout, *rest: Any) 
     return result
 
 
+@lru_cache(maxsize=4096)
+def is_plain_linear(x: Layout, weight: Layout, bias: Layout | None) -> bool:
+    """Whether the call is valid, and its result and all of its gradients are contiguous."""
+    operands = [x, weight] if bias is None else [x, weight, bias]
+    return (
+        x.ndim in (2, 3)
+        and weight.ndim == 2
+        and x.shape[-1] == weight.shape[1]
+        and min(x.shape[-2], *weight.shape) > 1
+        and x.numel > 0
+        and (bias is None or bias.shape == weight.shape[:1])
+        and x.dtype.is_floating_point
+        and all(o.dtype == x.dtype and o.strides == dense_strides(o.shape) for o in operands)
+    )
+
+
+@rule("linear")
+def _linear(call: Any, x: Layout, weight: Layout, bias: Layout | None) -> Layout:
+    return x.new((*x.shape[:-1], weight.shape[0]))
+
+
+@rule("linear_backward")
+def _linear_backward(call: Any, x: Layout, grad: Layout, weight: Layout, wanted: Any) -> Any:
+    results = x.new(x.shape), x.new(weight.shape), x.new(weight.shape[:1])
+    return tuple(result if want else None for result, want in zip(results, wanted, strict=True))
+
+
 @rule("_grouped_mm")
 def _grouped(call: Any, a: Layout, b: Layout, offsets: Any, bias: Any, dtype: Any) -> Layout:
     require(a.ndim in (2, 3) and b.ndim in (2, 3), "both operands must have 2 or 3 dimensions")
@@ -46,6 +74,13 @@ def _grouped(call: Any, a: Layout, b: Layout, offsets: Any, bias: Any, dtype: An
     unit = 16 // dtype.itemsize  # rows are padded to 16 bytes
     padded = dense((*batch, a.shape[-2], -(-b.shape[-1] // unit) * unit), dtype)
     return layout((*padded.shape[:-1], b.shape[-1]), padded.strides, dtype)
+
+
+@rule("cholesky")
+def _cholesky(call: Any, x: Layout, upper: bool) -> Layout:
+    require(x.ndim >= 2 and x.shape[-1] == x.shape[-2], "expected batches of square matrices")
+    *outer, rows, columns = x.new(x.shape).strides
+    return layout(x.shape, (*outer, columns, rows), x.dtype) if x.numel else x.new(x.shape)
 
 
 @rule("_linalg_check_errors")

@@ -21,12 +21,23 @@ def _lstm(op: Any, x: torch.Tensor, *args: Any) -> Any:
     results = x.new_empty(steps, batch, size), *(s.new_empty(s.shape) for s in (hidden, cell))
     if not torch.is_grad_enabled():
         return *results, None
-    nbytes = _workspace(steps, batch, width, size, x.itemsize)
-    return *results, x.new_empty(nbytes, dtype=x.dtype).view(torch.uint8)[:nbytes]
+    return *results, x.new_empty(
+        _workspace(steps, batch, width, size, x.itemsize), dtype=torch.uint8
+    )
 
 
 def _workspace(steps: int, batch: int, width: int, size: int, itemsize: int) -> int:
-    return 0
+    """The bytes in which oneDNN keeps gates and states, in arrays of padded rows."""
+
+    def row(length: int, itemsize: int) -> int:
+        nbytes = -(-length * itemsize // 64) * 64
+        return nbytes + 64 * (nbytes // itemsize % 256 == 0)
+
+    widest = max(width, size)
+    per_step = [row(4 * size, itemsize), row(size, itemsize)]
+    per_state = [row(widest, itemsize), row(widest, 4), row(widest, 4), size * itemsize, size * 4]
+    arrays = [steps * n for n in per_step] + [2 * (steps + 1) * n for n in per_state]
+    return sum(-(-batch * nbytes // _PAGE) * _PAGE for nbytes in arrays)
 
 
 @rule("mkldnn_rnn_layer_backward")

@@ -54,7 +54,7 @@ scale_free(
 )
 scale_free("embedding_dense_backward", "num_weights")
 scale_free(
-    """addmv addr addbmm mv _int_mm _addmm_activation _trilinear cholesky cholesky_inverse
+    """addmv addr addbmm mv _int_mm _addmm_activation _trilinear cholesky_inverse
     cholesky_solve linalg_cholesky_ex linalg_inv_ex _linalg_det _linalg_slogdet _linalg_solve_ex
     _linalg_svd _linalg_eigh linalg_eig _linalg_eigvals linalg_qr linalg_lu linalg_lu_factor_ex
     linalg_ldl_factor_ex linalg_householder_product linalg_matrix_exp linalg_solve_triangular
@@ -69,5 +69,7 @@ _RESAMPLING = """_adaptive_avg_pool2d _adaptive_avg_pool3d adaptive_max_pool2d a
 scale_free(_RESAMPLING, "output_size")
 scale_free(" ".join(f"{n}_backward" for n in _RESAMPLING.split()), "output_size", "input_size")
 
+CHECK_VALUES = frozenset(["segment_reduce", "_segment_reduce_backward"])
+"""Their CPU kernels reject made-up values."""
 NEED_ONES = frozenset(["linalg_lu_solve", "linalg_ldl_solve", "lu_unpack"])
 """Their integer operands are pivots, which count from one."""

@@ -4,8 +4,9 @@ from typing import Any
 
 import torch
 
-from torchparity.meta.layout import Layout, swap
+from torchparity.meta.layout import Layout, layout, swap
 from torchparity.meta.rules.table import per_dimension, require, restride, rule
+from torchparity.meta.standins import like_op
 
 
 @rule("max_pool2d_with_indices max_pool3d_with_indices avg_pool2d avg_pool3d")
@@ -54,17 +55,32 @@ def _pooled(call: Any, x: Layout, shape: Any, dtype: Any = None) -> Layout:
 )
 def _in_the_format_of_self(call: Any, result: Layout) -> Layout:
     x, name = call.named["self"], call.schema.name
-    batched = x.ndim == (5 if "3d" in name else 4) or "shuffle" in name
+    batched = x.ndim == (5 if "3d" in name else 4) or "unpool" not in name
     return x.new(result.shape, batched and x.looks_channels_last() and name != "max_unpool3d")
 
 
 @restride(
     """reflection_pad1d replication_pad1d reflection_pad1d_backward replication_pad1d_backward
-    im2col col2im fractional_max_pool2d fractional_max_pool3d fractional_max_pool2d_backward
-    fractional_max_pool3d_backward glu glu_backward unfold_backward"""
+    im2col col2im fractional_max_pool2d fractional_max_pool3d glu_backward unfold_backward
+    nonzero_static"""
 )
 def _contiguous(call: Any, results: Any) -> Any:
     return swap(results, Layout, lambda result: result.new(result.shape))
+
+
+@rule("fractional_max_pool2d_backward fractional_max_pool3d_backward")
+def _fractional_backward(call: Any, grad: Layout, x: Layout, *_: Any) -> Layout:
+    return x.new(x.shape)
+
+
+@rule("glu")
+def _glu(call: Any, x: Layout, dim: int) -> Any:
+    if not -x.ndim <= dim < x.ndim or not x.dtype.is_floating_point:
+        return NotImplemented
+    require(x.shape[dim] % 2 == 0, f"Halving dimension must be even, but it is {x.shape[dim]}")
+    shape = tuple(n // 2 if d == dim % x.ndim else n for d, n in enumerate(x.shape))
+    half = layout(shape, x.strides, x.dtype)
+    return like_op("mul.Tensor", half, half)
 
 
 @rule("native_group_norm")

@@ -1,0 +1,1 @@
+"""Shapes, FLOPs and memory of a model, from a run without data."""

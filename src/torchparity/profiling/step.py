@@ -1,0 +1,108 @@
+"""One forward pass or training step of a data-free model, under a meter."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from torchparity._torch.autograd import running_node
+from torchparity.core import nest
+from torchparity.core.trial import Example
+from torchparity.meta import Meter
+from torchparity.meta.meter import Allocation
+
+OUTSIDE = None
+"""The owner of the ops that are not the model's: the loss and the optimiser."""
+
+
+@dataclass
+class Record:
+    meter: Meter
+    calls: Counter[str] = field(default_factory=Counter)
+    shapes: dict[str, list[tuple[int, ...]]] = field(default_factory=dict)
+    weights: list[Allocation] = field(default_factory=list)
+    gradients: list[Allocation] = field(default_factory=list)
+    optimizer_state: list[Allocation] = field(default_factory=list)
+    optimizer_from: int | None = None
+    """The first of the optimiser's steps."""
+    optimizer_name: str = ""
+    had_backward: bool = False
+
+
+def run(
+    model: nn.Module,
+    example: Example,
+    autocast: AbstractContextManager[Any],
+    loss: Callable[[Any], torch.Tensor] | None,
+    optimizer: Callable[..., torch.optim.Optimizer] | None,
+) -> Record:
+    """The output stays alive until the end, as it does in a training loop."""
+    meter = Meter()
+    record = Record(meter)
+    _watch_modules(model, record)
+    record.weights = _weights(model, meter)
+    lazy = any(isinstance(m, nn.modules.lazy.LazyModuleMixin) for m in model.modules())
+    for tensor in example.tensors().values():
+        meter.track(tensor)
+    with meter:
+        with autocast:
+            output = model(*example.args, **example.kwargs)
+            total = (loss or _default_loss)(output) if torch.is_grad_enabled() else None
+        record.had_backward = total is not None and total.requires_grad
+        if total is not None and record.had_backward:
+            total.backward()
+        record.weights += _weights(model, meter) if lazy else []
+        learning = [p for p in model.parameters() if p.grad is not None]
+        record.gradients = [meter.track(p.grad) for p in learning]  # type: ignore[arg-type]
+        if optimizer and learning:
+            record.optimizer_from = len(meter.steps)
+            stepping = optimizer(learning)
+            stepping.step()
+            record.optimizer_name = type(stepping).__name__
+            state = nest.tensors(list(stepping.state.values())).values()
+            record.optimizer_state = [meter.track(tensor) for tensor in state]
+    return record
+
+
+def _weights(model: nn.Module, meter: Meter) -> list[Allocation]:
+    state = (*model.parameters(), *model.buffers())
+    return [meter.track(t, free=True) for t in state if not nn.parameter.is_lazy(t)]
+
+
+def _default_loss(output: Any) -> torch.Tensor | None:
+    """The output's `loss` if it has one, and otherwise the sum of its tensors."""
+    given = output.get("loss") if isinstance(output, dict) else getattr(output, "loss", None)
+    if isinstance(given, torch.Tensor) and given.requires_grad:
+        return given if given.ndim == 0 else given.sum()
+    roots = [t for t in nest.tensors(output).values() if t.requires_grad]
+    sums = [(t.real if t.is_complex() else t).sum() for t in roots]
+    return sum(sums[1:], sums[0]) if sums else None
+
+
+def _watch_modules(model: nn.Module, record: Record) -> None:
+    meter, running = record.meter, [OUTSIDE]  # type: Meter, list[str | None]
+
+    def enter(name: str, *_: Any) -> None:
+        running.append(name)
+        meter.owner = name
+
+    def leave(name: str, module: nn.Module, args: Any, output: Any) -> None:
+        running.pop()
+        meter.owner = running[-1]
+        if running_node() is None:  # and not a checkpoint's second run
+            record.calls[name] += 1
+            if name not in record.shapes:
+                record.shapes[name] = [tuple(t.shape) for t in nest.tensors(output).values()]
+
+    for name, module in model.named_modules():
+        if not isinstance(module, torch.jit.ScriptModule):
+            module.register_forward_pre_hook(partial(enter, name), prepend=True)
+            # A checkpoint ends its second run with an exception.
+            module.register_forward_hook(partial(leave, name), always_call=True)
+    if isinstance(model, torch.jit.ScriptModule):
+        enter("")
