@@ -232,7 +232,7 @@ def test_a_fault_of_the_runtimes_optimiser(on):
     if np.isfinite(session.run(None, {"x": x.numpy(), "w": w.numpy()})[0]).all():
         pytest.skip("the optimiser no longer has this fault")
     culprit = result(lambda x, w: (x * 1e-20) @ w, x, w, on=target).culprit
-    assert (culprit.op, culprit.stage) == ("matmul", "ONNX Runtime's graph optimiser")
+    assert culprit.stage == "ONNX Runtime's graph optimiser" and "FusedMatMul" in culprit.detail
 
 
 def test_random_outputs_are_not_checked(tmp_path, on):

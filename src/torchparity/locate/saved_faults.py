@@ -216,6 +216,8 @@ class Pursuit:
         if owner and self._fit(first, owner)[:2] > max(self._fit(first, m)[:2] for m in span):
             return owner
         calls = [moment for moment in span if not moment.is_view] or span
+        # Masks and indices are built in many ways, so they often lack a counterpart.
+        calls = [moment for moment in calls if moment.value.is_floating_point()] or calls
         fused = [node for node in nodes[-1:] if node.domain]
         for node in fused:  # whose name and weights are those of just any of its parts
             if doing := [moment for moment in calls if self._fit(node, moment).op]:
