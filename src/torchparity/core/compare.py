@@ -5,10 +5,12 @@ from typing import Any
 import torch
 
 from torchparity.core import nest
+from torchparity.core.blocks import identical, values_of
 from torchparity.core.errors import UsageError
 from torchparity.core.judge import Comparison, Tolerance, mismatch, widest_limit
 from torchparity.core.observe import on_cpu
 from torchparity.core.result import Difference
+from torchparity.core.trial import is_inexact
 
 
 def compare(
@@ -38,18 +40,29 @@ def compare(
         raise UsageError(
             "there is nothing to compare: neither side holds a tensor, number or string"
         )
-    shapes = [{name: t.shape for name, t in side.items()} for side in (precise, wanted)]
-    if exact is not None and shapes[0] != shapes[1]:
+    if exact is not None and _shapes(precise) != _shapes(wanted):
         raise UsageError("`exact` must have the same structure and shapes as `expected`")
     for name in wanted | got:
         if name not in got or name not in wanted:
             return Difference(name, "missing", "is missing" if name in wanted else "is unexpected")
-        pair = on_cpu(got[name]), on_cpu(wanted[name])
+        pair = _dense(got[name]), _dense(wanted[name])
         if difference := mismatch(name, *pair, any_precision=True) or _judge(
             name, *pair, precise.get(name), tolerance
         ):
             return difference
     return None
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_meta:
+        raise UsageError("a tensor on the meta device holds no values to compare")
+    plain = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    plain = plain and tensor.is_cpu and not (tensor.dtype.is_complex or tensor.is_neg())
+    return tensor if plain else on_cpu(tensor)  # which is slow beside a small comparison
+
+
+def _shapes(side: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
+    return {name: (on_cpu(t) if t.is_nested else t).shape for name, t in side.items()}
 
 
 def _judge(
@@ -59,13 +72,17 @@ def _judge(
     exact: torch.Tensor | None,
     tolerance: Tolerance | None,
 ) -> Difference | None:
-    if actual.dtype == expected.dtype and torch.equal(actual, expected):
+    if identical(actual, expected):
         return None
-    comparison = Comparison(name, actual, expected)
     if tolerance:
-        return comparison.outside(tolerance)
-    if exact is not None and not comparison.settled:
-        exact = on_cpu(exact)
+        if is_inexact(expected) and tolerance.admits(values_of(expected), values_of(actual)):
+            return None
+        return Comparison(name, actual, expected).outside(tolerance)
+    comparison = Comparison(name, actual, expected)
+    if comparison.settled:
+        return None
+    if exact is not None:
+        exact = _dense(exact)
         comparison.use_exact(exact)
         if comparison.ruler:
             comparison.allow(comparison.spread(exact), widest_limit(comparison.dtype))

@@ -3,20 +3,24 @@
 docs/judge.md gives the rule in words, and benchmarks/calibration.py measures the constants.
 """
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
 from numbers import Real
 
 import numpy as np
 import torch
 
+from torchparity.core.blocks import Box, Values, boxes, same_bits, unordered, values_of
 from torchparity.core.errors import UsageError
-from torchparity.core.measure import Gap, Ruler, flat, is_finite
-from torchparity.core.result import Difference, Kind, Map
+from torchparity.core.measure import HUGE, Gap, Ruler, bounded, clashes
+from torchparity.core.places import Places, Tally
+from torchparity.core.result import Difference, Kind
 from torchparity.core.trial import coarsest, dtype_name, is_inexact
 
 MARGIN = Gap(4, 8)
 """The limit, in units of noise."""
-_CELLS = 24, 48
 _GRADIENT_SLACK = 4
 """Gradients are long sums, and a running total errs the same way for a whole channel."""
 
@@ -28,6 +32,7 @@ def least_noise(dtype: torch.dtype) -> Gap:
     return Gap(2, 4).times(rounding) if dtype.itemsize >= 4 else Gap(0.75, 1.5).times(rounding)
 
 
+@cache
 def widest_limit(dtype: torch.dtype) -> Gap:
     """Noise beyond this is not plain rounding, and no limit is ever wider."""
     plausible = Gap(2048, 65536).times(torch.finfo(dtype).eps / 2).at_most(Gap(0.04, 0.25))
@@ -45,12 +50,37 @@ class Tolerance:
     def given(rtol: float | None, atol: float | None) -> "Tolerance | None":
         if rtol is None and atol is None:
             return None
-        tolerance = Tolerance(rtol or 0.0, atol or 0.0)
-        if not all(
-            isinstance(x, Real) and 0 <= float(x) < np.inf for x in vars(tolerance).values()
-        ):
+        pair = rtol or 0.0, atol or 0.0
+        if not all(isinstance(x, float | Real) and 0 <= float(x) < math.inf for x in pair):
             raise UsageError(f"rtol and atol must be finite numbers from 0 up: {rtol!r}, {atol!r}")
-        return tolerance
+        return Tolerance(float(pair[0]), float(pair[1]))
+
+    def excess(self, expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
+        """By how much each element of a block is beyond the limit."""
+        limit = expected.astype(np.float64)
+        excess = actual.astype(np.float64)
+        np.abs(np.subtract(excess, limit, excess), excess)
+        excess -= np.multiply(np.abs(limit, limit), self.rtol, limit)
+        excess -= self.atol
+        return excess
+
+    def covers(self, expected: np.ndarray, actual: np.ndarray) -> bool:
+        """Whether a block is so far within the limit that its own precision can tell."""
+        error, limit = actual - expected, np.abs(expected)
+        limit *= 0.999 * self.rtol
+        limit += 0.999 * self.atol
+        if (within := np.abs(error, error) < limit).all():
+            return True
+        within |= (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+        return bool(within.all())
+
+    @np.errstate(all="ignore")
+    def admits(self, expected: Values, actual: Values) -> bool:
+        """The verdict alone, which needs no measure of noise."""
+        return all(
+            self.covers(*pair) or not ((self.excess(*pair) > 0) | clashes(*pair)).any()
+            for pair in unordered(expected, actual)
+        )
 
 
 def mismatch(
@@ -60,12 +90,21 @@ def mismatch(
     if actual.shape != expected.shape:
         detail = f"shape is {list(actual.shape)}, expected {list(expected.shape)}"
         return Difference(name, "shape", detail)
+    if actual.dtype == expected.dtype:
+        return None
     kinds = {(t.is_floating_point(), t.is_complex()) for t in (actual, expected)}
-    comparable = any_precision and is_inexact(actual) and len(kinds) == 1
-    if actual.dtype != expected.dtype and not comparable:
+    if not (any_precision and is_inexact(actual) and len(kinds) == 1):
         detail = f"dtype is {dtype_name(actual.dtype)}, expected {dtype_name(expected.dtype)}"
         return Difference(name, "dtype", detail)
     return None
+
+
+@cache
+def _standard(is_gradient: bool, *dtypes: torch.dtype) -> tuple[torch.dtype, Gap, Gap, Gap]:
+    """The type that limits a value's precision, its least noise, its margin and its limit."""
+    dtype = coarsest(dtypes)
+    margin = MARGIN.times(_GRADIENT_SLACK if is_gradient and dtype.itemsize >= 4 else 1)
+    return dtype, least_noise(dtype), margin, least_noise(dtype).times(margin)
 
 
 class Comparison:
@@ -73,6 +112,13 @@ class Comparison:
 
     `precision` is the type that the target computes in, where that is coarser than the value's.
     """
+
+    ruler: Ruler | None = None
+    limit = noise = Gap(0, 0)
+    measured = rescaled = False
+    _gap: Gap | None = None
+    _exact: Values | None = None
+    _undecided: Places | None = None  # integers or NaN places that differ
 
     def __init__(
         self,
@@ -83,66 +129,64 @@ class Comparison:
     ) -> None:
         self.name, self.shape = name, expected.shape
         self._complex = expected.is_complex()
-        self._actual, self._expected = flat(actual), flat(expected)
-        self._exact: torch.Tensor | None = None
-        self._undecided: torch.Tensor | None = None  # integers or NaN places that differ
-        self.ruler: Ruler | None = None
-        self.gap = self.limit = self.noise = Gap(0, 0)
-        self.measured = self.rescaled = False
+        self._actual, self._expected = values_of(actual), values_of(expected)
         if not is_inexact(expected):
-            self._undecided = self._actual != self._expected
+            self._undecided = Places(np.not_equal, self._actual, self._expected)
             return
-        self.dtype = coarsest([actual.dtype, expected.dtype, precision or actual.dtype])
-        self._shown = self._actual
-        if not (is_finite(self._actual) and is_finite(self._expected)):
-            self._undecided = _classes(self._actual) != _classes(self._expected)
-            self._actual = torch.where(self._undecided, self._expected, self._actual)
+        dtypes = actual.dtype, expected.dtype, precision or actual.dtype
+        standard = _standard(name.startswith("grad."), *dtypes)
+        self.dtype, self.noise, self._margin, self.limit = standard
         self.ruler = Ruler(self._expected)
-        self.gap = self.ruler.gap(self._actual)
-        self.noise = least_noise(self.dtype)
-        slack = name.startswith("grad.") and self.dtype.itemsize >= 4
-        self._margin = MARGIN.times(_GRADIENT_SLACK if slack else 1)
-        self.limit = self.noise.times(self._margin)
+        self._gap, clash = self.ruler.survey(self._actual, None, True)
+        if clash:
+            self._undecided = Places(clashes, self._actual, self._expected)
+
+    @property
+    def gap(self) -> Gap:
+        if self._gap is None and self.ruler:
+            self._gap, _ = self.ruler.survey(self._actual, self._exact, True)
+        return self._gap or Gap(0, 0)
 
     @property
     def undecided(self) -> int:
         """How many integers, or places of NaN and infinity, are still unexplained."""
-        return 0 if self._undecided is None else int(self._undecided.count_nonzero())
+        return self._undecided.count if self._undecided else 0
 
     @property
     def settled(self) -> bool:
-        return self.gap.within(self.limit) and not self.undecided
+        return not self.undecided and self.gap.within(self.limit)
 
     @property
     def ratio(self) -> float:
         """The gap in units of noise."""
         if self.ruler is None:
             return 0.0
-        return max(self.gap.overall / self.noise.overall, self.gap.worst / self.noise.worst)
+        overall, worst = self.gap
+        return max(overall / self.noise.overall, worst / self.noise.worst)
 
     def use_exact(self, exact: torch.Tensor) -> None:
         """Count each element's distance from `exact` instead, where that is smaller."""
-        exact = flat(exact)
-        if self.ruler is None:
-            self._decide(self._actual == exact)
-            return
-        if self._undecided is not None:
-            agrees = _classes(self._shown) == _classes(exact)
-            near = (self._shown - exact).abs() <= self.limit.worst * exact.abs()
-            self._decide(agrees & (near | ~exact.isfinite()))
-        self._exact = exact
-        self.gap = self.ruler.gap(self._actual, exact)
+        self._exact, self._gap = values_of(exact), None
+        if self._undecided:
+            rule = self._is_near if self.ruler else np.equal
+            self._undecided.drop(rule, self._actual, self._exact)
+
+    @np.errstate(all="ignore")
+    def _is_near(self, actual: np.ndarray, exact: np.ndarray) -> np.ndarray:
+        near = np.abs(actual - exact) <= self.limit.worst * np.abs(exact)
+        return ~clashes(actual, exact) & (near | ~np.isfinite(exact))
 
     def use_scale(self, typical: float) -> None:
         """Measure against `typical`, for a value that is zero but for noise."""
         if self.ruler is not None and typical > self.ruler.typical:
-            self.ruler.typical, self.rescaled = typical, True
-            self.gap = self.ruler.gap(self._actual, self._exact)
+            self.ruler.typical, self.rescaled, self._gap = typical, True, None
 
+    @np.errstate(all="ignore")
     def share_beyond(self, error: float) -> float:
         if self.ruler is None:
             return 0.0
-        return (self.ruler.errors(self._actual, self._exact) > error).float().mean().item()
+        beyond = (self._errors(*block[1:]) > error for block in self._differing())
+        return sum(int(np.count_nonzero(mask)) for mask in beyond) / (self._actual.size or 1)
 
     def spread(self, sample: torch.Tensor) -> Gap:
         """How far another honest run is from the reference."""
@@ -157,84 +201,66 @@ class Comparison:
 
     def allow_ties(self, sample: torch.Tensor) -> None:
         """Accept the integers and NaN places that another honest run also decides otherwise."""
-        if self._undecided is not None:
-            code = _classes if self.ruler else torch.clone
-            self._decide(code(flat(sample)) != code(self._expected))
+        if self._undecided:
+            rule = clashes if self.ruler else np.not_equal
+            self._undecided.drop(rule, values_of(sample), self._expected)
 
-    def _decide(self, places: torch.Tensor) -> None:
-        if self._undecided is not None:
-            self._undecided &= ~places
-
+    @np.errstate(all="ignore")
     def difference(self) -> Difference | None:
         if self.undecided:
             return self._discrete_difference()
-        if self.ruler is None or self.settled:
+        gap, limit = self.gap, self.limit
+        if self.ruler is None or gap.within(limit):
             return None
-        errors = self.ruler.errors(self._actual, self._exact)
-        bar = self.limit.worst if self.gap.worst > self.limit.worst else self.limit.overall
-        found = self._described("value", errors > bar, int(errors.argmax()), "worst")
-        size = f"; {_about(self.ratio)} times the rounding noise of {dtype_name(self.dtype)}"
-        limit = [bar, bar * self.ruler.typical]
-        detail = found.detail + size * (self.gap.worst < 1e12)
-        return replace(found, detail=detail, ratio=self.ratio, limit=limit)
+        bar = limit.worst if gap.worst > limit.worst else limit.overall
+        tally, ratio = Tally(self.shape, self._complex), self.ratio
+        for start, box, expected, actual in self._differing():
+            tally.score(start, self._errors(box, expected, actual), bar, actual, expected)
+        size = f"; {_about(ratio)} times the rounding noise of {dtype_name(self.dtype)}"
+        detail = tally.words("worst") + size * (gap.worst < 1e12)
+        limits = [bar, bar * self.ruler.typical]
+        return Difference(self.name, "value", detail, ratio=ratio, limit=limits, map=tally.map())
 
+    @np.errstate(all="ignore")
     def outside(self, tolerance: Tolerance) -> Difference | None:
         """The verdict under a fixed tolerance."""
         if self.undecided:
             return self._discrete_difference()
-        if self.ruler is None:
+        if self.ruler is None or not self._actual.size:
             return None
-        expected = self._expected.double()
-        excess = (self._actual - expected).abs_() - tolerance.rtol * expected.abs() - tolerance.atol
-        if not (wrong := excess > 0).any():
+        tally = Tally(self.shape, self._complex)
+        for start, box, expected, actual in self._differing():
+            if not (box and tolerance.covers(expected, actual)):
+                tally.score(start, tolerance.excess(expected, actual), 0, actual, expected)
+        if not tally.count:
             return None
-        found = self._described("value", wrong, int(excess.nan_to_num_(0).argmax()), "worst")
-        detail = f"{found.detail}; beyond rtol={tolerance.rtol:g}, atol={tolerance.atol:g}"
-        return replace(found, detail=detail, limit=[tolerance.rtol, tolerance.atol])
+        rtol, atol = tolerance.rtol, tolerance.atol
+        detail = f"{tally.words('worst')}; beyond rtol={rtol:g}, atol={atol:g}"
+        return Difference(self.name, "value", detail, limit=[rtol, atol], map=tally.map())
 
     def _discrete_difference(self) -> Difference:
         assert self._undecided is not None
+        tally = Tally(self.shape, self._complex)
+        for start, box, wrong in self._undecided:
+            if tally.count:
+                tally.add(start, wrong)
+            else:
+                tally.score(start, wrong, False, self._actual[box], self._expected[box])
         kind: Kind = "nonfinite" if self.ruler else "value"
-        first = int(self._undecided.byte().argmax())
-        return self._described(kind, self._undecided, first, "first")
+        return Difference(self.name, kind, tally.words("first"), map=tally.map())
 
-    def _described(self, kind: Kind, wrong: torch.Tensor, place: int, which: str) -> Difference:
-        actual = (self._shown if self.ruler else self._actual)[place].item()
-        got, wanted = _apart(actual, self._expected[place].item())
-        if self._complex:
-            wrong, place = wrong.view(-1, 2).any(1), place // 2
-        index = [int(i) for i in np.unravel_index(place, tuple(self.shape))]
-        count = f"{int(wrong.count_nonzero()):,} of {self.shape.numel():,} values differ"
-        detail = f"{count}; {which} at {index}: {got}, expected {wanted}"
-        return Difference(self.name, kind, detail, map=_map(wrong, self.shape))
+    def _differing(self) -> Iterator[tuple[int, Box, np.ndarray, np.ndarray]]:
+        for start, box in boxes(self._actual.shape):
+            expected, actual = self._expected[box], self._actual[box]
+            if not same_bits(expected, actual):
+                yield start, box, expected, actual
 
-
-def _map(wrong: torch.Tensor, shape: torch.Size) -> Map:
-    grid = wrong.view(-1, shape[-1] if shape else 1).numpy()
-    starts = [
-        np.arange(k := min(n, most)) * n // k for n, most in zip(grid.shape, _CELLS, strict=True)
-    ]
-    bands = [band.sum(0) for band in np.split(grid, starts[0][1:])]
-    counts = np.add.reduceat(np.stack(bands), starts[1], 1)
-    areas = np.outer(
-        *(np.diff(start, append=n) for start, n in zip(starts, grid.shape, strict=True))
-    )
-    digits = (-(-9 * counts // areas) + ord("0")).astype(np.uint8)
-    return Map(list(shape), [row.tobytes().decode() for row in digits])
-
-
-def _classes(values: torch.Tensor) -> torch.Tensor:
-    """0 for finite, 1 for NaN, 2 and 3 for the infinities."""
-    return values.isnan().byte() + 2 * values.isposinf().byte() + 3 * values.isneginf().byte()
-
-
-def _apart(actual: float, expected: float) -> tuple[str, str]:
-    """Both numbers, with enough digits to tell them apart."""
-    if isinstance(actual, float):
-        for digits in range(3, 17):
-            if f"{actual:.{digits}g}" != f"{expected:.{digits}g}":
-                return f"{actual:.{digits + 1}g}", f"{expected:.{digits + 1}g}"
-    return str(actual), str(expected)
+    def _errors(self, box: Box, expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
+        assert self.ruler is not None
+        errors = self.ruler.errors(expected, actual, self._exact[box] if self._exact else None)
+        if errors[errors.argmax()] <= HUGE:
+            return errors
+        return bounded(errors, actual if self._undecided else None)
 
 
 def _about(ratio: float) -> str:

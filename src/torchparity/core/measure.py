@@ -1,13 +1,15 @@
-"""How far apart two tensors are, in one pass and with little memory."""
+"""How far apart two tensors are, a block at a time."""
 
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
-_CHUNK = 1 << 17
+from torchparity.core.blocks import Values, same_bits, unordered, values_of
+
 _SAMPLE = 4096
-_HUGE = 1e15
+HUGE = 1e15
 
 
 class Gap(NamedTuple):
@@ -37,77 +39,97 @@ class Ruler:
     element's own size keeps a few huge values, such as masks, from hiding errors in the rest.
     """
 
-    def __init__(self, expected: torch.Tensor) -> None:
-        self.expected = flat(expected)
+    def __init__(self, expected: torch.Tensor | Values) -> None:
+        self.expected = values_of(expected)
         self.count, self.rms = _magnitude(self.expected)
         self.typical = self.rms if self.rms <= 1 else min(self.rms, _bulk(self.expected))
 
     def errors(
-        self, actual: torch.Tensor, exact: torch.Tensor | None = None, part: slice = slice(None)
-    ) -> torch.Tensor:
-        """Each error from `expected` or `exact`, whichever is nearer. NaN counts as none."""
-        expected = self.expected[part]
-        wide = torch.float64 if self._needs_double(actual) else torch.float32
-        actual, expected = actual[part].to(wide), expected.to(wide)
-        error = (actual - expected).abs_()
+        self, expected: np.ndarray, actual: np.ndarray, exact: np.ndarray | None = None
+    ) -> np.ndarray:
+        """In one block, each error from `expected` or `exact`, whichever is nearer."""
+        if self.rms > 1e30 or expected.dtype != actual.dtype or expected.dtype.kind != "f":
+            expected, actual = (side.astype(np.float64, copy=False) for side in (expected, actual))
+        error = actual - expected
+        np.abs(error, error)
         if exact is not None:
-            error = torch.fmin(error, (actual - exact[part]).abs_().to(wide))
-        error /= expected.abs().add_(self.typical)
-        return error.nan_to_num_(0.0, _HUGE).clamp_(max=_HUGE)
+            other = actual.astype(np.result_type(actual, exact))
+            other = np.subtract(other, exact, other).astype(error.dtype, copy=False)
+            np.fmin(error, np.abs(other, other), error)
+        size = np.abs(expected)
+        size += self.typical
+        error /= size
+        return error
 
-    def gap(self, actual: torch.Tensor, exact: torch.Tensor | None = None) -> Gap:
-        actual, exact = flat(actual), None if exact is None else flat(exact)
+    def gap(self, actual: torch.Tensor) -> Gap:
+        """NaN counts as no error, and an infinity as a huge one."""
+        return self.survey(values_of(actual), None, False)[0]
+
+    @np.errstate(all="ignore")
+    def survey(self, actual: Values, exact: Values | None, finite: bool) -> tuple[Gap, bool]:
+        """The gap, and whether NaN or an infinity is out of place, which `finite` leaves out."""
         squares = worst = 0.0
-        for start in range(0, len(actual), _CHUNK):
-            part = slice(start, start + _CHUNK)
-            if len(actual) > _CHUNK and actual[part].equal(self.expected[part]):
+        clash = False
+        for blocks in unordered(self.expected, actual, *([exact] if exact else ())):
+            if same_bits(blocks[0], blocks[1]):
                 continue
-            error = self.errors(actual, exact, part)
-            squares += error.dot(error).item()
-            worst = max(worst, error.max().item())
+            error = self.errors(*blocks)
+            if not (peak := float(error[error.argmax()])) <= HUGE:
+                clash = clash or bool(clashes(blocks[0], blocks[1]).any())
+                peak = float(bounded(error, blocks[1] if finite and clash else None).max())
+            squares += float(error.dot(error))
+            worst = max(worst, peak)
         # Zeros do not count, or one wrong row of an embedding's gradient would average out.
-        return Gap(min(math.sqrt(squares / (self.count or len(actual) or 1)), worst), worst)
-
-    def _needs_double(self, actual: torch.Tensor) -> bool:
-        return torch.float64 in (actual.dtype, self.expected.dtype) or self.rms > 1e30
+        overall = math.sqrt(squares / (self.count or actual.size or 1))
+        return Gap(min(overall, worst), worst), clash
 
 
-def flat(tensor: torch.Tensor) -> torch.Tensor:
-    """One real dimension, in a type that has arithmetic."""
-    if tensor.is_complex():
-        tensor = torch.view_as_real(tensor.resolve_conj())
-    if tensor.is_floating_point() and tensor.itemsize == 1:
-        tensor = tensor.float()
-    return tensor.reshape(-1)
+def bounded(errors: np.ndarray, actual: np.ndarray | None) -> np.ndarray:
+    """In place. There is no error at NaN, nor where `actual`, if given, is infinite."""
+    if actual is not None:
+        errors += actual - actual
+    torch.from_numpy(errors).nan_to_num_(0.0, HUGE).clamp_(max=HUGE)
+    return errors
+
+
+def clashes(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Where only one side is NaN, or only one side has that infinity."""
+    infinite = np.isinf(one) | np.isinf(other)
+    return (np.isnan(one) ^ np.isnan(other)) | (infinite & (one != other))
 
 
 def is_finite(tensor: torch.Tensor) -> bool:
-    if not tensor.numel():
+    if not (tensor.is_floating_point() or tensor.is_complex()):
         return True
-    low, high = flat(tensor).aminmax()
-    return math.isfinite(low.item()) and math.isfinite(high.item())
+    return all(np.isfinite(block).all() for (block,) in unordered(values_of(tensor)))
 
 
-def _magnitude(values: torch.Tensor) -> tuple[int, float]:
+@np.errstate(all="ignore")
+def _magnitude(values: Values) -> tuple[int, float]:
     """The number and the root mean square of the finite elements that are not zero."""
     count, norm = 0, 0.0
-    for part in values.split(_CHUNK):
-        part = part if part.itemsize >= 4 else part.float()
-        size = math.sqrt(part.dot(part).item())
-        if not 1e-12 < size < 1e18:  # not finite, or the squares left the range
-            part = part.double().nan_to_num(0.0, 0.0, 0.0)
-            peak = (part.abs().max().item() if len(part) else 0.0) or 1.0
-            size = (part / peak).norm().item() * peak
-        count += int(part.count_nonzero())
+    for (block,) in unordered(values):
+        block = block if block.dtype.kind == "f" else block.astype(np.float64)
+        if not (size := math.sqrt(block.dot(block))) < math.inf:
+            block = torch.from_numpy(block).nan_to_num(0.0, 0.0, 0.0).numpy()
+            size = math.sqrt(block.dot(block))
+        filled = int(np.count_nonzero(block != 0))
+        if filled and not 1e-12 < size < 1e18:  # the squares left the range
+            peak = float(np.abs(block).max())
+            block = block.astype(np.float64) / peak
+            size = math.sqrt(block.dot(block)) * peak
+        count += filled
         norm = math.hypot(norm, size)
     return count, min(norm / math.sqrt(count or 1), 1e300)
 
 
-def _bulk(values: torch.Tensor) -> float:
+def _bulk(values: Values) -> float:
     """The size that the smallest elements suggest, which outliers cannot raise. At least 1."""
-    sample = values[:: len(values) // _SAMPLE | 1].double().abs()
-    sample = sample[(sample > 0) & sample.isfinite()]
-    if not len(sample):
+    sample = np.abs(values.every(values.size // _SAMPLE | 1))
+    sample.sort()  # NaN goes last
+    if not (sample[0] > 0 and sample[-1] < math.inf):
+        sample = sample[(sample > 0) & np.isfinite(sample)]
+    if not (count := len(sample)):
         return math.inf
-    rank = max(min(8, len(sample) // 2), len(sample) // 50, 1)
-    return max(1.0, sample.kthvalue(rank).values.item() * len(sample) / rank)
+    rank = max(min(8, count // 2), count // 50, 1)
+    return max(1.0, float(sample[rank - 1]) * count / rank)

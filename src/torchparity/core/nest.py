@@ -6,12 +6,16 @@ import enum
 import types
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 
+from torchparity.core import limits
+
 _OPAQUE = (torch.nn.Module, type, types.ModuleType, types.FunctionType, types.MethodType, enum.Enum)
+_PLAIN = frozenset({type(None), bool, int, float, str, np.ndarray})
 _SEQUENCES = (tuple, list, deque)
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -24,17 +28,32 @@ def tensors(value: Any, name: str = "") -> dict[str, torch.Tensor]:
 
 def values(value: Any, name: str) -> dict[str, torch.Tensor]:
     """Like `tensors`, with numbers, strings and numpy arrays turned into tensors as well."""
+    if isinstance(value, torch.Tensor):
+        return {name: value}
+    require_bounded(value, f"the {name}")
     found = {}
     for key, leaf in leaves(value, name):
         if isinstance(leaf, torch.Tensor):
             found[key] = leaf
         elif isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc":
-            found[key] = torch.from_numpy(np.array(leaf, order="C"))
+            found[key] = from_numpy(leaf)
         elif isinstance(leaf, str):
             found[key] = torch.tensor(list(leaf.encode(errors="replace")), dtype=torch.uint8)
         elif isinstance(leaf, _NUMBERS + _SYMBOLIC):
             found[key] = torch.scalar_tensor(leaf, dtype=_dtype_of(leaf))  # type: ignore[arg-type]
     return found
+
+
+def from_numpy(array: np.ndarray | np.generic) -> torch.Tensor:
+    """The same memory, if torch can use it as it lies."""
+    if isinstance(array, np.ndarray) and array.dtype.isnative and array.flags.behaved:
+        with suppress(ValueError):  # negative strides
+            return torch.from_numpy(array)
+    return torch.from_numpy(np.array(array, array.dtype.newbyteorder("="), order="C"))
+
+
+def require_bounded(value: Any, what: str) -> None:
+    limits.require_bounded(value, lambda part: (_parts(part) or {}).values(), what)
 
 
 def leaves(value: Any, name: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
@@ -81,7 +100,7 @@ def rebuilt(sequence: Any, items: list[Any]) -> Any:
 
 
 def _parts(value: Any) -> dict[Any, Any] | None:
-    if isinstance(value, torch.Tensor | torch.fx.Proxy):
+    if type(value) in _PLAIN or isinstance(value, (torch.Tensor, torch.fx.Proxy)):
         return None
     if isinstance(value, _SEQUENCES):
         return dict(zip(getattr(value, "_fields", range(len(value))), value, strict=True))

@@ -1,0 +1,44 @@
+"""The limits on size and nesting, which docs/limits.md lists. Imports no torch."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from torchparity.core.errors import UsageError
+
+DEEPEST = 100
+"""Levels of containers or of modules. Python and torch recurse a few frames for each."""
+MOST_PARTS = 1_000_000
+MOST_ELEMENTS = 2**32
+MOST_DIMENSIONS = 25
+"""Which is what CUDA's kernels take."""
+SWEEP_TIMEOUT = 600
+"""The default number of seconds for one case on one target."""
+
+
+def require_bounded(root: Any, children: Callable[[Any], Collection[Any]], what: str) -> None:
+    """Refuse a tree that is too deep or too large. A shared part counts each time it is reached.
+
+    Each part is visited once, so a small graph that unfolds into a huge tree is refused at once.
+    """
+    known: dict[int, tuple[int, int, Any]] = {}  # the part is kept so that its id stays its own
+
+    def extent(part: Any, depth: int) -> tuple[int, int, Any]:
+        if id(part) not in known:
+            if not (inner := children(part)):
+                return 0, 1, part
+            known[id(part)] = 0, 1, part  # where a cycle ends
+            _require(depth + 1, len(inner), what)
+            heights, sizes, _ = zip(*[extent(child, depth + 1) for child in inner], strict=True)
+            known[id(part)] = max(heights) + 1, sum(sizes), part
+        height, size, _ = known[id(part)]
+        _require(depth + height, size, what)
+        return known[id(part)]
+
+    extent(root, 0)
+
+
+def _require(depth: int, size: int, what: str) -> None:
+    if depth > DEEPEST:
+        raise UsageError(f"{what} is nested more than {DEEPEST} levels deep, which is the limit")
+    if size > MOST_PARTS:
+        raise UsageError(f"{what} has more than {MOST_PARTS:,} parts, which is the limit")
