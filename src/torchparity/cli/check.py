@@ -37,6 +37,9 @@ def check(
     seed: options.Seed = 0,
     timeout: Annotated[float | None, option("SECONDS", "The time allowed to each target.")] = None,
     search_time: options.SearchTime = 300,
+    reference: Annotated[
+        str, option("DEVICE", "Where eager runs, for a model that is too slow on the CPU.")
+    ] = "cpu",
     provider: options.Provider = None,
     cpp_args: Annotated[str | None, option("JSON", "A C++ port's constructor arguments.")] = None,
     cpp_source: Annotated[list[str] | None, option("FILE", "One more C++ source.")] = None,

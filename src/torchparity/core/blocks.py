@@ -5,16 +5,16 @@ Blocks are numpy arrays, since numpy's comparisons and reductions are several ti
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 
-BLOCK = 1 << 16
+BLOCK = 1 << 17
 Box = tuple[Any, ...]
 """An index that selects a block. The empty one is the whole tensor."""
 
+_CPU = torch.device("cpu")
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -25,18 +25,20 @@ class Values:
     """
 
     def __init__(self, tensor: torch.Tensor) -> None:
-        if tensor.requires_grad:
+        if tensor.requires_grad or isinstance(tensor, torch.nn.Parameter):
             tensor = tensor.detach()
+        if type(tensor) is not torch.Tensor:  # numpy cannot read a subclass
+            tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device=_CPU).copy_(tensor.detach())
         if tensor.dtype.is_complex:
             tensor = torch.view_as_real(tensor.resolve_conj())
         self.tensor, self.shape, self.size = tensor, tuple(tensor.shape), tensor.numel()
-        self.dtype = _numpy_dtype(tensor.dtype)
+        narrow = tensor.dtype.is_floating_point and tensor.itemsize < 4
+        self._dtype = torch.float32 if narrow else tensor.dtype
 
     def __getitem__(self, box: Box) -> np.ndarray:
         part = self.tensor[box] if box else self.tensor
-        block = np.empty(part.shape if box else self.shape, self.dtype)
-        torch.from_numpy(block).copy_(part)
-        return block.ravel()
+        # The copy keeps the order in memory, so that any transposing is done in the cache.
+        return part.to(_CPU, self._dtype, False, True).numpy().ravel()
 
     def every(self, step: int) -> np.ndarray:
         places = np.unravel_index(np.arange(0, self.size, step), self.shape or (1,))
@@ -60,13 +62,15 @@ class _Few(Values):
 def values_of(tensor: "torch.Tensor | Values") -> Values:
     if isinstance(tensor, Values):
         return tensor
-    return _Few(tensor) if tensor.numel() <= BLOCK // 8 else Values(tensor)
+    return _Few(tensor) if tensor.numel() <= BLOCK // 32 else Values(tensor)
 
 
 def boxes(shape: Sequence[int]) -> list[tuple[int, Box]]:
     """Each block's first flat index and its box. It is whole rows, or a part of one row."""
     if (size := math.prod(shape)) <= BLOCK:
         return [(0, ())] if size else []
+    # Once glibc has freed this much, it stops returning each block's temporaries to the system.
+    np.empty(128 * BLOCK, np.uint8)
     cut = next(d for d in range(len(shape)) if math.prod(shape[d + 1 :]) <= BLOCK)
     inner = math.prod(shape[cut + 1 :])
     step = BLOCK // inner
@@ -108,9 +112,3 @@ def identical(one: torch.Tensor, other: torch.Tensor) -> bool:
         heads, tails = zip(*(side.view(-1).tensor_split([cut]) for side in pair), strict=True)
         return torch.equal(*tails) and torch.equal(*(head.view(torch.int64) for head in heads))
     return torch.equal(*pair)
-
-
-@lru_cache
-def _numpy_dtype(dtype: torch.dtype) -> np.dtype:
-    narrow = dtype.is_floating_point and dtype.itemsize < 4
-    return np.dtype("float32" if narrow else str(dtype).removeprefix("torch."))

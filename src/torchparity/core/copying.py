@@ -198,7 +198,7 @@ class Copier:
         return data.requires_grad_(tensor.requires_grad)
 
     def _data(self, tensor: torch.Tensor) -> torch.Tensor:
-        if not _is_plain(tensor):
+        if not is_plain(tensor):
             return self._converted(tensor)
         storage = tensor.untyped_storage()
         if storage.nbytes() > max(_SMALL_STORAGE, 4 * tensor.nbytes):
@@ -227,7 +227,9 @@ class _Overlay(dict[int, Any]):
         return super().get(key, self._below.get(key, default))
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
-    special = tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg()
-    strided = type(tensor) is torch.Tensor and tensor.layout == torch.strided
-    return strided and not special and not tensor.is_meta and tensor.numel() > 0
+def is_plain(value: Any) -> bool:
+    """Whether it is a tensor whose elements lie in memory as its strides say."""
+    if type(value) not in (torch.Tensor, nn.Parameter) or value.layout != torch.strided:
+        return False
+    special = value.is_quantized or value.is_nested or value.is_conj() or value.is_neg()
+    return not (special or value.is_meta) and value.numel() > 0

@@ -37,8 +37,6 @@ class Evidence:
                 continue
             if self._precision:
                 comparison.allow_ties(value)
-            else:
-                comparison.use_exact(value)
             noise = comparison.spread(value)
             widest = self._widest(comparison)
             if self._vanishes(comparison, value, noise):
@@ -47,6 +45,8 @@ class Evidence:
                 if noise.overall and comparison.dtype.itemsize >= 4:
                     noise = widest.times(1 / MARGIN.worst)  # what cancels leaves any residue
             comparison.allow(noise, widest)
+            if not (self._precision or comparison.settled):
+                comparison.use_exact(value)
 
     def _vanishes(self, comparison: Comparison, sample: torch.Tensor, noise: Gap) -> bool:
         """Is it zero but for rounding, as the gradient of a bias ahead of a norm is?"""

@@ -13,11 +13,13 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from torchparity._torch.autograd import intercepting_functions, version
-from torchparity.core import copying, nest
+from torchparity.core import copying, loan, nest
 from torchparity.core.sites import Site, current_site
 
 _WITHOUT_TENSORS = {"__setitem__", "__bool__", "__int__", "__float__", "item", "tolist", "numpy"}
 """Calls that matter although they return no tensor."""
+_LARGE_WEIGHT = 1 << 18
+"""In elements. A model hardly ever writes to such a parameter, so it is not copied."""
 _SPELLINGS = {"truediv": "div", "rdiv": "div", "rtruediv": "div", "itruediv": "div_"}
 _SPELLINGS |= {f"r{op}": op for op in ("add", "sub", "mul", "pow", "matmul", "mod", "floordiv")}
 _SPELLINGS |= {f"i{op}": f"{op}_" for op in ("add", "sub", "mul", "pow", "and", "or", "xor")}
@@ -76,7 +78,9 @@ class Snapshots:
     def of(self, tensor: torch.Tensor) -> torch.Tensor:
         key = id(tensor), version(tensor)
         if key not in self._taken:  # the original is kept, so that its id is not reused
-            self._taken[key] = tensor, copying.Copier(lambda t: t.cpu()).tensor(tensor)
+            large = isinstance(tensor, nn.Parameter) and tensor.numel() > _LARGE_WEIGHT
+            known = loan.sharing([tensor] if large else [])  # type: ignore[list-item]
+            self._taken[key] = tensor, copying.Copier(lambda t: t.cpu(), known).copy(tensor)
         return self._taken[key][1]
 
 

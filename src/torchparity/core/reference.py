@@ -1,7 +1,8 @@
 """The runs of eager that every target is judged against. Each is made once, and only if needed."""
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,32 +10,15 @@ import torch
 from torch import nn
 
 from torchparity.core import copying
-from torchparity.core.draws import Neutralised, Redraw
+from torchparity.core.draws import Redraw
+from torchparity.core.eager import Context, eager, fresh  # noqa: F401
 from torchparity.core.noise.decisions import Decisions, Kinks
 from torchparity.core.noise.jitter import Jitter
-from torchparity.core.noise.lower import Rounding, RoundOperands, RoundResults
+from torchparity.core.noise.lower import Rounding, RoundOperands, RoundResults, RoundWeights
 from torchparity.core.noise.shake import Shake
 from torchparity.core.noise.widen import widened, widening
 from torchparity.core.observe import Observation, Runner, enter_model, facet_of, observe, on_cpu
 from torchparity.core.trial import HALVES, Example, Trial
-
-Context = Callable[[], AbstractContextManager[Any]]
-
-
-def fresh(trial: Trial, convert: copying.Convert | None = None, lend: bool = False) -> nn.Module:
-    """A copy of the trial's module for one run. `lend` shares the parameters' memory."""
-    lent = trial.module.parameters() if lend else ()
-    known = {id(p): copying.parameter_like(p, p.detach()) for p in lent}
-    module = copying.Copier(convert, known).copy(trial.module)
-    return Neutralised(module) if trial.neutral else module
-
-
-@contextmanager
-def stacked(contexts: list[Context]) -> Iterator[None]:
-    with ExitStack() as stack:
-        for context in contexts:
-            stack.enter_context(context())
-        yield
 
 
 class Reference:
@@ -53,18 +37,25 @@ class Reference:
         """The parameters that `forward` changes."""
         self.expected: list[Observation] = []
 
-        runner = self._runner()
+        self._observe_all(watch_parameters=False)
+        if self.written:  # which is rare, so comparing them after each call would be a waste
+            self.written.clear()
+            self._observe_all(watch_parameters=True)
+        self._read_only = not self.written
+
+    def _observe_all(self, watch_parameters: bool) -> None:
+        trial, runner = self.trial, self._runner()
         initial = dict(trial.module.named_parameters())
+        self.expected = []
         for index in range(len(trial.examples)):
-            seen = observe(runner, trial, index)
+            self.expected.append(seen := observe(runner, trial, index))
             untouched = torch.Generator().manual_seed(trial.seed + index).get_state()
             self.random |= not torch.equal(torch.get_rng_state(), untouched)
-            for name, parameter in runner.module.named_parameters():
-                if name in initial and _differs(parameter, initial[name]):
-                    self.written.add(name)
-                    seen[f"param.{name}"] = parameter.detach().clone()
-            self.expected.append(seen)
-        self._read_only = not self.written
+            if watch_parameters or index == len(trial.examples) - 1:
+                for name, parameter in runner.module.named_parameters():
+                    if name in initial and _differs(parameter, initial[name]):
+                        self.written.add(name)
+                        seen[f"param.{name}"] = on_cpu(parameter).clone()
 
     @cached_property
     def widened(self) -> "Reference":
@@ -114,10 +105,11 @@ class Reference:
         watch: Callable[[nn.Module], AbstractContextManager[Any]] = nullcontext,
     ) -> Any:
         """One forward pass of eager on any example, within `watch`. Raises what eager raises."""
-        module, example = self._runner().module, example.copied()
+        runner = self._runner()
+        module, example = runner.module, example.copied(runner.place)
         if example.train is not None:
             module.train(example.train)
-        with watch(module), torch.set_grad_enabled(example.grad):
+        with runner.around(), watch(module), torch.set_grad_enabled(example.grad):
             return enter_model(module, example)
 
     def needs_only(self, calls: list[int]) -> bool:
@@ -173,9 +165,18 @@ class Reference:
         if least := least or (torch.float32 if self._wide else None):
             contexts.append(partial(widening, least))
             widen = partial(widened, least=least)
-        module = fresh(self.trial, widen, lend=self._read_only and widen is None)
-        convert = (lambda t: place(widen(t))) if place and widen else place or widen
-        return Runner(module, module, convert, partial(stacked, contexts))
+        # Without gradients, the mode can widen lent weights one op at a time.
+        lend = self._read_only and (widen is None or self._sparing)
+        runner = eager(self.trial, lend, widen, *contexts)
+        first = runner.place
+        return replace(
+            runner, place=(lambda t: place(first(t))) if place and first else place or first
+        )
+
+    @property
+    def _sparing(self) -> bool:
+        """Whether variants work on the caller's own weights, instead of on changed copies."""
+        return self.trial.loan is not None and not any(e.grad for e in self.trial.examples)
 
     def _shaken(self, jitter: Jitter) -> Runner:
         modes = partial(Decisions, jitter.seed, self.kinks), partial(Shake, jitter)
@@ -187,8 +188,10 @@ class Reference:
         return runner
 
     def _lowered(self, precision: torch.dtype, jitter: Jitter, every_op: bool = False) -> Runner:
-        rounding = Rounding(precision, jitter)
+        rounding = Rounding(precision, jitter, self._sparing)
         modes: list[Context] = [partial(RoundResults if every_op else RoundOperands, rounding)]
+        if rounding.sparing:
+            modes.insert(0, partial(RoundWeights, rounding))
         if every_op and any(isinstance(m, nn.LSTM) for m in self.trial.module.modules()):
             modes.append(_unfused)
         if jitter.amplitude:
@@ -211,6 +214,6 @@ def _unfused() -> Iterator[None]:
 
 
 def _differs(now: torch.Tensor, before: torch.Tensor) -> bool:
-    if now.layout != torch.strided or now.is_quantized:
+    if now.layout != torch.strided or now.is_quantized or (now.is_cpu and now.is_set_to(before)):
         return False
-    return not torch.equal(now, before.to(now.dtype))
+    return not torch.equal(now.cpu(), before.to(now.dtype))

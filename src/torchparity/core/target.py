@@ -12,9 +12,9 @@ from torch import nn
 
 from torchparity.core import world
 from torchparity.core.draws import Redraw
+from torchparity.core.eager import Context, converted, fresh, stacked
 from torchparity.core.observe import Peek, Runner
 from torchparity.core.options import Options
-from torchparity.core.reference import Context, fresh, stacked
 from torchparity.core.result import Culprit, Difference
 from torchparity.core.trial import Example, Trial, Wrapper
 
@@ -63,6 +63,10 @@ class Way:
     def configured(self, options: Options) -> "Way":
         """This way with the options that concern it."""
         return self
+
+    def draws_otherwise(self, trial: Trial) -> bool:
+        """Whether it makes eager's draws for this trial, but lays them out in another order."""
+        return False
 
     def prepare(self) -> None:
         """Slow work that is shared by all models, such as a build. No target's clock runs yet."""
@@ -124,13 +128,8 @@ class Target:
 
     @contextmanager
     def start(self, trial: Trial, random: bool = False) -> Iterator[Runner]:
-        module = fresh(trial)
-        if not self.on_cpu:
-            module.to(self.device)
-        if self._cast:
-            # Not `.to(dtype)`, which would drop the imaginary part of complex weights.
-            module = module.half() if self._cast == torch.float16 else module.bfloat16()
-        elif self.precision and self.precision.how == "autocast" and self.lowers:
+        module = converted(trial, self._convert) if self._cast or not self.on_cpu else fresh(trial)
+        if self.precision and self.precision.how == "autocast" and self.lowers:
             module = _Autocast(module, self.device.type, self.precision.dtype)
         examples = [] if self.way.op_by_op else [e.copied(self._place) for e in trial.examples]
         with self.way.capture(module, examples) as runner:
@@ -150,6 +149,13 @@ class Target:
             peek = runner.peek and partial(self._peek, runner.peek)
             around = partial(stacked, contexts)
             yield replace(runner, call=call, place=self._place, around=around, peek=peek)
+
+    def _convert(self, module: nn.Module) -> None:
+        if self._cast:
+            # Not `.to(dtype)`, which would drop the imaginary part of complex weights.
+            module.half() if self._cast == torch.float16 else module.bfloat16()
+        if not self.on_cpu:
+            module.to(self.device)
 
     def _peek(self, peek: Peek, example: Example) -> dict[str, list[torch.Tensor]]:
         return peek(example.copied(self._place))

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from torchparity.core import copying, nest
+from torchparity.core.loan import Loan
 
 HALVES = (torch.float16, torch.bfloat16)
 
@@ -67,6 +68,10 @@ class Trial:
     """Whether random ops are replaced by fixed patterns."""
     narrow: bool = False
     """Whether the module names a half precision although none of the tensors has one."""
+    loan: Loan | None = None
+    """Set if the parameters are in the caller's own memory."""
+    home: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    """Where the reference runs."""
 
     @cached_property
     def dtypes(self) -> set[torch.dtype]:

@@ -83,7 +83,7 @@ class Asker:
                 batch.append(item)
             yield from zip(batch, self._together([trial_of(i) for i in batch], target), strict=True)
             position += len(batch)
-            room *= 2
+            room *= 1 if target.way.op_by_op else 2  # with nothing to capture, memory counts more
 
     def _together(self, trials: list[Trial], target: Target) -> Iterator[Answer]:
         """Even one piece runs inside a bundle, as it is a submodule in the model too."""
@@ -149,7 +149,7 @@ def _bundle(trials: list[Trial]) -> Trial:
         members = tuple((e.args, e.kwargs) for e in map(Example.copied, group))
         examples.append(group[0].called(members, {}))
     narrow = any(trial.narrow for trial in trials)
-    return replace(trials[0], module=bundle, examples=tuple(examples), narrow=narrow)
+    return replace(trials[0], module=bundle, examples=tuple(examples), narrow=narrow, loan=None)
 
 
 def _member(name: str) -> tuple[int, str]:

@@ -10,9 +10,9 @@ from torch import nn
 
 from torchparity._torch import autograd
 from torchparity._torch.dispatch import AtenMode, op_name
+from torchparity.core.eager import stacked
 from torchparity.core.observe import observe
 from torchparity.core.recorder import CallMode, call_name
-from torchparity.core.reference import stacked
 from torchparity.core.result import Culprit
 from torchparity.core.sites import Site, current_site
 from torchparity.core.target import Target

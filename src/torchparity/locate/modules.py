@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 from torchparity.core import copying, nest
-from torchparity.core.observe import Runner, observe
+from torchparity.core.eager import eager
+from torchparity.core.observe import observe
 from torchparity.core.recorder import Snapshots, tracking_modules
-from torchparity.core.reference import fresh
 from torchparity.core.sites import Site, current_site
 from torchparity.core.trial import Example, Trial
 
@@ -50,7 +50,8 @@ class Invocation:
 def invocations(trial: Trial) -> Invocation:
     """The tree of calls in the trial's last example."""
     root = Invocation("", trial.module, None, list(trial.examples))
-    module = fresh(trial)
+    runner = eager(trial)
+    module = runner.module
     submodules = dict(trial.module.named_modules())
     known: dict[tuple[str, int], Invocation] = {}
 
@@ -74,7 +75,7 @@ def invocations(trial: Trial) -> Invocation:
             module(*args, **kwargs)
 
     for index, example in enumerate(trial.examples):
-        observe(Runner(partial(record, example), module), trial, index)
+        observe(replace(runner, call=partial(record, example)), trial, index)
     return root
 
 

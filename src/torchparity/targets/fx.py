@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import fx, nn
 
+from torchparity.core.eager import stacked
 from torchparity.core.observe import Runner
-from torchparity.core.reference import stacked
 from torchparity.core.sites import current_site
 from torchparity.core.target import Watcher, Way
 from torchparity.core.trial import Example, Wrapper, unwrapped, wrappers

@@ -30,6 +30,7 @@ def check(
     timeout: float | None = None,
     search_time: float = 300,
     verbose: bool = False,
+    reference: str = "cpu",
     stress: bool = False,
     dynamic: str | Sequence[str] | Mapping[str | int, int | Sequence[int]] = (),
     repro: str | os.PathLike[str] | None = None,

@@ -13,6 +13,7 @@ from torchparity.core.result import Culprit, Difference, Result
 from torchparity.core.target import Inspection, Target
 from torchparity.core.trial import Trial
 from torchparity.locate.fallbacks import Fallbacks
+from torchparity.targets.eager import Eager
 
 _JUMPS = "rounding alone moves eager as far, through a kink or poor conditioning"
 _ALIASED = "every example passes one tensor for both, which a graph may assume"
@@ -42,7 +43,7 @@ def verdict(known: Result, outcome: Outcome, reference: Reference, target: Targe
         known,
         checked=[facet for facet in FACETS if facet in judged],
         unchecked=unchecked,
-        notes=known.notes + outcome.notes + _exacter(outcome),
+        notes=known.notes + outcome.notes + _exacter(outcome) + _whose(reference.trial),
     )
     if outcome.error:
         return raised(result, outcome.error, outcome.backward)
@@ -203,6 +204,10 @@ def _exacter(outcome: Outcome) -> list[str]:
     return [f"{name} is far from eager, but agrees with the model in float64" for name in names[:1]]
 
 
+def _whose(trial: Trial) -> list[str]:
+    return [f"eager, the reference, ran on {trial.home}"] * (trial.home.type != "cpu")
+
+
 def _why_not(present: bool, outcome: Outcome) -> str:
     if not present:
         return "the model has none"
@@ -236,6 +241,12 @@ def _vacuous(outcome: Outcome, reference: Reference, target: Target) -> str | No
 
     if not target.on_cpu and not before and next(trial.module.parameters(), None) is None:
         return "the model has no tensor to put on the device"
+
+    at_home = target.device.type == trial.home.type != "cpu" and (target.device.index or 0) == (
+        trial.home.index or 0
+    )
+    if at_home and isinstance(target.way, Eager) and not target.precision:
+        return "the target is the reference itself"
 
     floats = any(first[name].is_floating_point() for name in outputs)
     bypassed = target.precision and (target.precision.how == "autocast" or not trial.dtypes)

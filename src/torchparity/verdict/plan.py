@@ -1,7 +1,7 @@
 """From a model and its examples to the trial that every target runs."""
 
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from torch import nn
 
 from torchparity.core import copying
 from torchparity.core.errors import UsageError, one_line
+from torchparity.core.loan import LARGE, Loan, sharing, weight_bytes
 from torchparity.core.measure import is_finite
 from torchparity.core.observe import BackwardFailed, Runner, facet_of, observe
 from torchparity.core.reference import Reference
@@ -36,49 +37,77 @@ class Plan:
 
 
 def plan(
-    model: Callable[..., Any], examples: list[Example], train: bool | None, grad: bool, seed: int
+    model: Callable[..., Any],
+    examples: list[Example],
+    train: bool | None,
+    grad: bool,
+    seed: int,
+    home: torch.device | None = None,
 ) -> Plan:
-    """Runs eager. Calls without gradients come first, being the cheaper ones to fail on."""
-    notes: list[str] = []
-    unchecked = {} if grad else {"gradients": "turned off on request"}
+    """Runs eager, on `home` if that is given."""
     examples = [e.copied(_to_cpu).swapped(lambda _, t: t.requires_grad_(False)) for e in examples]
-    module = _private_copy(model, examples[0], train, seed, notes)
+    module = as_module(model)
+    loan = Loan(module) if weight_bytes(module) >= LARGE else None
+
+    def planned(loan: Loan | None) -> Plan:
+        notes: list[str] = []
+        blank = Trial(
+            module, tuple(examples[:1]), seed, loan=loan, home=home or torch.device("cpu")
+        )
+        return _plan(_private(blank, train, notes), examples, grad, notes)
+
+    try:
+        found = planned(loan)
+    except UsageError:
+        if not (loan and loan.broken):
+            raise
+    return planned(None) if loan and loan.broken else found
+
+
+def as_module(model: Callable[..., Any]) -> nn.Module:
+    model = getattr(model, "_orig_mod", model)  # what torch.compile wrapped
+    return model if isinstance(model, nn.Module) else Function(model)
+
+
+def _plan(base: Trial, examples: list[Example], grad: bool, notes: list[str]) -> Plan:
+    """Calls without gradients come first, being the cheaper ones to fail on."""
+    unchecked = {} if grad else {"gradients": "turned off on request"}
     first, *others = examples
-    calls = [first, second_call(first, seed), *others]
+    calls = [first, second_call(first, base.seed), *others]
     try:  # nearly always, eager takes all of it
-        whole = _reference(module, calls, seed, _floating(calls) if grad else None)
+        whole = _reference(base, calls, _floating(calls) if grad else None)
         if _finite_like_first(whole):
             return Plan(whole, unchecked, notes)
     except (Exception, SystemExit):
         pass
 
-    if grad and not _accepts(module, calls[:1] * 2, seed):
+    if grad and not _accepts(base, calls[:1] * 2):
         with suppress(Exception, SystemExit):  # as a model that calls `autograd.grad` itself
             unchecked = {"calls under no_grad": "eager runs only with gradients enabled"}
-            return Plan(_reference(module, calls, seed, _floating(calls), False), unchecked, notes)
+            return Plan(_reference(base, calls, _floating(calls), False), unchecked, notes)
         unchecked = {}
     for count in range(1, len(examples) + 1):
         try:
-            _reference(module, examples[:count], seed)
+            _reference(base, examples[:count])
         except (Exception, SystemExit) as error:
             raise _rejection(error, examples[count - 1]) from error
-    if not _accepts(module, calls, seed):
+    if not _accepts(base, calls):
         notes.append(
             "eager rejects other values of the same kind, so the second call repeats the first"
         )
         calls[1] = replace(first, probe="second call")
-        if not _accepts(module, calls, seed):
+        if not _accepts(base, calls):
             del calls[1]
             notes[-1] = "eager rejects a second call, so none was made"
-    inputs = _differentiable(module, calls, seed, unchecked) if grad else None
-    return Plan(_reference(module, calls, seed, inputs), unchecked, notes)
+    inputs = _differentiable(base, calls, unchecked) if grad else None
+    return Plan(_reference(base, calls, inputs), unchecked, notes)
 
 
-def _private_copy(
-    model: Callable[..., Any], example: Example, train: bool | None, seed: int, notes: list[str]
-) -> nn.Module:
-    model = getattr(model, "_orig_mod", model)  # what torch.compile wrapped
-    module = copying.clone(model if isinstance(model, nn.Module) else Function(model), _to_cpu)
+def _private(trial: Trial, train: bool | None, notes: list[str]) -> Trial:
+    """With a copy of the module that is ready to run."""
+    lent = sharing(trial.module.parameters() if trial.loan else ())
+    module = copying.Copier(_to_cpu, lent).copy(trial.module)
+    trial = replace(trial, module=module)
     if train is not None:
         module.train(train)
     if any(t.is_meta for t in [*module.parameters(), *module.buffers()]):
@@ -89,11 +118,15 @@ def _private_copy(
             submodule.use_nested_tensor = False
     if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
         try:
-            observe(Runner(module, module), Trial(module, (example,), seed), 0)
+            observe(
+                Runner(module, module, around=trial.loan.guard if trial.loan else nullcontext),
+                trial,
+                0,
+            )
         except Exception as error:
-            raise _rejection(error, example) from error
+            raise _rejection(error, trial.examples[0]) from error
         notes.append("lazy parameters were initialised by one call on the first example")
-    return module
+    return trial
 
 
 def _to_cpu(tensor: torch.Tensor) -> torch.Tensor:
@@ -101,16 +134,15 @@ def _to_cpu(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _reference(
-    module: nn.Module,
+    base: Trial,
     calls: list[Example],
-    seed: int,
     inputs: Collection[str] | None = None,
     no_grad_too: bool = True,
 ) -> Reference:
     """`inputs` names the arguments to differentiate, if there is to be a backward pass at all."""
-    if inputs is not None and (inputs or any(p.requires_grad for p in module.parameters())):
+    if inputs is not None and (inputs or any(p.requires_grad for p in base.module.parameters())):
         calls = calls * no_grad_too + [call.with_gradients(inputs) for call in calls]
-    return Reference(Trial(module, tuple(calls), seed))
+    return Reference(replace(base, examples=tuple(calls)))
 
 
 def _floating(calls: list[Example]) -> list[str]:
@@ -123,21 +155,21 @@ def _finite_like_first(reference: Reference) -> bool:
     return all(is_finite(second[name]) or not is_finite(first[name]) for name in outputs)
 
 
-def _accepts(module: nn.Module, calls: list[Example], seed: int) -> bool:
+def _accepts(base: Trial, calls: list[Example]) -> bool:
     try:
-        return _finite_like_first(_reference(module, calls, seed))
+        return _finite_like_first(_reference(base, calls))
     except (Exception, SystemExit):
         return False
 
 
 def _differentiable(
-    module: nn.Module, calls: list[Example], seed: int, unchecked: dict[str, str]
+    base: Trial, calls: list[Example], unchecked: dict[str, str]
 ) -> list[str] | None:
     """The most inputs that eager can differentiate. The rest are entered in `unchecked`."""
 
     def refusal(inputs: list[str]) -> str | None:
         try:
-            _reference(module, calls, seed, inputs)
+            _reference(base, calls, inputs)
         except Exception as error:
             cause = error.__cause__ if isinstance(error, BackwardFailed) else error
             return f"eager cannot compute it: {one_line(cause or error)}"
@@ -154,7 +186,7 @@ def _differentiable(
             unchecked[f"grad.{name}"] = reason
         else:
             inputs.append(name)
-    if not inputs and reason and not any(p.requires_grad for p in module.parameters()):
+    if not inputs and reason and not any(p.requires_grad for p in base.module.parameters()):
         unchecked["gradients"] = reason
     return inputs
 

@@ -22,10 +22,11 @@ from torchparity.load.dynamic import marked
 from torchparity.load.subject import Subject
 from torchparity.locate import follow
 from torchparity.locate.crash import crash_culprit
-from torchparity.targets import names, words
+from torchparity.targets import devices, names, words
 from torchparity.verdict import meaning
 from torchparity.verdict.decide import Settings, decide
-from torchparity.verdict.plan import Plan, plan
+from torchparity.verdict.memory import require_room
+from torchparity.verdict.plan import Plan, as_module, plan
 from torchparity.verdict.request import Progress, Request
 from torchparity.verdict.supervise import Supervisor
 
@@ -45,6 +46,8 @@ def run(request: Request, on: list[str], tell: Progress) -> list[Result]:
     with _guarded(request):
         tell("", "loading the model", None)
         subject, targets = _load(request, on)
+        here = [target for target in targets.values() if isinstance(target, Target)]
+        require_room(as_module(subject.model), subject.examples, here, not request.no_grad)
         tell("", "running eager", None)
         shared = _plan(request, subject)
         for name in on:
@@ -124,7 +127,18 @@ def _load(request: Request, on: list[str]) -> tuple[Subject, dict[str, Target | 
 def _plan(request: Request, subject: Subject) -> Plan:
     train = False if request.eval else request.train
     examples = marked(subject.examples, request.dynamic, subject.model)
-    return plan(subject.model, examples, train, not request.no_grad, request.seed)
+    return plan(subject.model, examples, train, not request.no_grad, request.seed, _home(request))
+
+
+def _home(request: Request) -> torch.device:
+    word = request.reference.strip().lower()
+    if not devices.is_device(word):
+        raise UsageError(f"the reference must be a device, such as cuda, not {request.reference!r}")
+    if word == "sim" and process.in_worker():
+        sim.install()
+    if lack := devices.lack(word):
+        raise UsageError(f"the reference cannot run on {word}: it {lack}")
+    return torch.device(word)
 
 
 def _needs_sim(name: str) -> bool:

@@ -38,7 +38,9 @@ class Runs(ExitStack):
             outcome = self._run(reference, capture)
             # A device may draw inside a fused kernel, or lay the same draws out in another order.
             differing = {facet_of(d.name) for d in outcome.wrong + outcome.unclear}
-            if target.on_cpu or "outputs" not in differing:
+            if "outputs" not in differing:
+                return reference, outcome
+            if target.on_cpu and not target.way.draws_otherwise(reference.trial):
                 return reference, outcome
         if plan.neutral is None:
             raise Uncheckable("the model's random draws can be neither shared nor replaced")

@@ -60,6 +60,7 @@ class Decisions(AtenMode):
             given = named_arguments(op, args, kwargs)
             if "dim" in given and not given.get("stable") and "indices" not in given:
                 order = torch.randperm(args[0].shape[given["dim"]], generator=self._generator)
+                order = order.to(args[0].device)
                 values, indices = op(args[0].index_select(given["dim"], order), *args[1:], **kwargs)
                 return values, order[indices]
         return op(*args, **kwargs)

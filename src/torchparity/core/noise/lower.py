@@ -13,8 +13,16 @@ from typing import Any
 import torch
 from torch import nn
 
-from torchparity._torch.dispatch import AtenMode, op_name, writes_first_argument
+from torchparity._torch.dispatch import (
+    AtenMode,
+    op_name,
+    unobserved,
+    writes_first_argument,
+    written_arguments,
+)
 from torchparity.core import nest
+from torchparity.core.copying import is_plain
+from torchparity.core.loan import address
 from torchparity.core.noise.jitter import Jitter, elementwise
 from torchparity.core.noise.shake import rounds
 
@@ -27,15 +35,31 @@ _TOTALS = {"embedding_dense_backward": 0, "native_layer_norm_backward": 0, "inde
 class Rounding:
     dtype: torch.dtype
     jitter: Jitter
-    weights: set[int] = field(default_factory=set)
-    """The addresses of the parameters, which are rounded once and for all."""
+    sparing: bool = False
+    """Whether weights are rounded as ops take them, which needs no copy of the model."""
+    weights: set[int | None] = field(default_factory=set)
+    """The addresses of the parameters."""
 
     def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self.dtype == torch.bfloat16 and self._casts(tensor):
+            return elementwise(self._cast, tensor)
         return elementwise(self._keeping_range, tensor)
 
     def underflowing(self, tensor: torch.Tensor) -> torch.Tensor:
         """For gradients, whose scale is ours, and whose underflow loss scaling would cure."""
-        return elementwise(self._with_underflow, tensor)
+        return elementwise(self._cast if self._casts(tensor) else self._with_underflow, tensor)
+
+    def _casts(self, tensor: torch.Tensor) -> bool:
+        """Whether a plain cast, which is quicker, will do for a large tensor."""
+        large = is_plain(tensor) and tensor.is_floating_point() and tensor.numel() > 1 << 14
+        if self.jitter.amplitude or not large or tensor.itemsize < 4:
+            return False
+        with unobserved():
+            low, high = tensor.detach().aminmax()
+            return max(-low.item(), high.item()) <= torch.finfo(self.dtype).max
+
+    def _cast(self, values: torch.Tensor) -> torch.Tensor:
+        return values.to(self.dtype)
 
     def _keeping_range(self, values: torch.Tensor) -> torch.Tensor:
         values = self.jitter.moved(values, self.dtype)
@@ -49,8 +73,9 @@ class Rounding:
 
     def install(self, module: nn.Module) -> None:
         for parameter in module.parameters():
-            parameter.data = self(parameter.data)
-            self.weights.add(parameter.data_ptr())
+            if not self.sparing:
+                parameter.data = self(parameter.data)
+            self.weights.add(address(parameter))
             if parameter.requires_grad:
                 parameter.register_hook(self.underflowing)
         for submodule in module.modules():
@@ -95,8 +120,24 @@ class RoundOperands(AtenMode):
         return op(*args, **kwargs)
 
     def _rounded(self, operand: torch.Tensor) -> torch.Tensor:
-        weight = operand.layout == torch.strided and operand.data_ptr() in self._rounding.weights
+        weight = (found := address(operand)) and found in self._rounding.weights
         return operand if weight else self._rounding(operand)
+
+
+class RoundWeights(AtenMode):
+    def __init__(self, rounding: Rounding) -> None:
+        super().__init__()
+        self._rounding = rounding
+
+    def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def is_weight(value: Any) -> bool:
+            return (found := address(value)) is not None and found in self._rounding.weights
+
+        if op.is_view or written_arguments(op):
+            return op(*args, **kwargs)
+        if op_name(op) == "embedding" and is_weight(args[0]):  # a few rows of a large table
+            return self._rounding(op(*args, **kwargs))
+        return op(*(self._rounding(a) if is_weight(a) else a for a in args), **kwargs)
 
 
 class RoundResults(AtenMode):

@@ -40,6 +40,8 @@ class _Widen(AtenMode):
     def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if op_name(op) in ("view", "lift_fresh", "detach"):  # must alias, or reinterpret bits
             return op(*args, **kwargs)
+        if op_name(op) == "embedding":  # a few rows of a large table
+            return self._widen(op(*args, **kwargs))
         wide = [self._widen(arg) for arg in args]
         if args and wide[0] is not args[0] and (op.is_view or writes_first_argument(op)):
             wide[0] = args[0]
