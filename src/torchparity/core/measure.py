@@ -48,14 +48,13 @@ class Ruler:
         self, expected: np.ndarray, actual: np.ndarray, exact: np.ndarray | None = None
     ) -> np.ndarray:
         """In one block, each error from `expected` or `exact`, whichever is nearer."""
-        if self.rms > 1e30 or expected.dtype != actual.dtype or expected.dtype.kind != "f":
-            expected, actual = (side.astype(np.float64, copy=False) for side in (expected, actual))
-        error = actual - expected
-        np.abs(error, error)
+        # Float32 has the digits for a difference that was taken in float64, but not the range.
+        roomy = 1e-15 < self.rms < 1e15 or (self.rms <= 1e30 and expected.dtype == actual.dtype)
+        if not roomy or expected.dtype.kind != "f":
+            expected = expected.astype(np.float64, copy=False)
+        error = _distance(expected, actual, expected.dtype)
         if exact is not None:
-            other = actual.astype(np.result_type(actual, exact))
-            other = np.subtract(other, exact, other).astype(error.dtype, copy=False)
-            np.fmin(error, np.abs(other, other), error)
+            np.fmin(error, _distance(actual, exact, error.dtype), error)
         size = np.abs(expected)
         size += self.typical
         error /= size
@@ -82,6 +81,15 @@ class Ruler:
         # Zeros do not count, or one wrong row of an embedding's gradient would average out.
         overall = math.sqrt(squares / (self.count or actual.size or 1))
         return Gap(min(overall, worst), worst), clash
+
+
+def _distance(one: np.ndarray, other: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if one.dtype == other.dtype == dtype:
+        apart = one - other
+    else:
+        apart = one.astype(np.float64)
+        apart = np.subtract(apart, other, apart).astype(dtype, copy=False)
+    return np.abs(apart, apart)
 
 
 def bounded(errors: np.ndarray, actual: np.ndarray | None) -> np.ndarray:
