@@ -98,12 +98,13 @@ class CaseItem(pytest.Item):
         self.case, self.target = case, target
 
     def runtest(self) -> None:
+        from torchparity.core.limits import SWEEP_TIMEOUT
         from torchparity.suites.pool import Job
         from torchparity.verdict.request import Request
         from torchparity.verdict.supervise import BROKEN
 
         _require(self.config, self.target)
-        options = Request(None, **{"timeout": 600, **self.parent.suite.options})
+        options = Request(None, **{"timeout": SWEEP_TIMEOUT, **self.parent.suite.options})
         (result,) = _pool(self.config).run(Job.of(self.case, [self.target], options))
         story, table = "\n".join(result.explanation()), self.parent.table
         if table and (disagreement := table.disagreement(result)):

@@ -1,11 +1,15 @@
 """The `torchparity` command."""
 
+import io
+import signal
 import sys
 
 import typer
 
 from torchparity.cli.audit import audit
 from torchparity.cli.check import check
+from torchparity.cli.cpp import cpp
+from torchparity.cli.profile import profile
 from torchparity.cli.sweep import sweep
 from torchparity.core.errors import UsageError
 
@@ -28,10 +32,16 @@ def main() -> None:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for command in (check, sweep, audit, targets):
+    for command in (check, profile, sweep, audit, targets, cpp):
         app.command()(command)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a path may hold what the terminal cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # As on Ctrl-C, workers are ended and drafts of files are removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="torchparity")
     except UsageError as error:
-        print(f"torchparity: {error}", file=sys.stderr)
+        from torchparity.cli.output import complain
+
+        complain(error)
         sys.exit(2)

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,7 +37,7 @@ Verbose = Annotated[bool, Option("--verbose", "-v", help="Show backends' logs.")
 def parse_json(text: str | None, flag: str = "--init") -> Any:
     try:
         return None if text is None else json.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"{flag} must be JSON, such as '{{\"width\": 8}}': {error}") from error
 
 
@@ -44,7 +45,7 @@ def parse_renames(pairs: list[str] | None) -> dict[str, str]:
     """From `OLD=NEW` pairs, a JSON object, or the name of a file that holds one."""
     renames: dict[str, str] = {}
     for text in pairs or ():
-        text = Path(text).read_text(encoding="utf-8-sig") if Path(text[:255]).is_file() else text
+        text = Path(text).read_text(encoding="utf-8-sig") if os.path.isfile(text) else text
         if text.lstrip().startswith("{"):
             renames |= parse_json(text, "--rename")
             continue

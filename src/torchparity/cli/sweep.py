@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from torchparity.cli import options
 from torchparity.cli.options import option
+from torchparity.core.limits import SWEEP_TIMEOUT
 
 
 def sweep(
@@ -34,7 +35,7 @@ def sweep(
     seed: options.Seed = 0,
     timeout: Annotated[
         float, Option(metavar="SECONDS", help="The time allowed to each case on each target.")
-    ] = 600,
+    ] = SWEEP_TIMEOUT,
     search_time: options.SearchTime = 300,
     json: options.Json = None,
     junit: options.Junit = None,

@@ -28,7 +28,9 @@ class Values:
         if tensor.requires_grad or isinstance(tensor, torch.nn.Parameter):
             tensor = tensor.detach()
         if type(tensor) is not torch.Tensor:  # numpy cannot read a subclass
-            tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device=_CPU).copy_(tensor.detach())
+            tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device=_CPU).copy_(
+                tensor.detach()
+            )
         if tensor.dtype.is_complex:
             tensor = torch.view_as_real(tensor.resolve_conj())
         self.tensor, self.shape, self.size = tensor, tuple(tensor.shape), tensor.numel()

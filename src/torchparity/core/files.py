@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import uuid
 from pathlib import Path
 
 from torchparity.core.errors import UsageError
@@ -9,11 +10,11 @@ from torchparity.core.errors import UsageError
 
 def require_writable(path: Path) -> None:
     """Refuse now, before the work whose report would be lost."""
-    if path.is_dir():
+    if os.path.isdir(path):
         raise UsageError(f"cannot write {path}: it is a folder")
-    if not path.parent.is_dir():
+    if not os.path.isdir(path.parent):
         raise UsageError(f"cannot write {path}: there is no folder {path.parent}")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
+    if not os.access(path if os.path.exists(path) else path.parent, os.W_OK):
         raise UsageError(f"cannot write {path}: permission denied")
 
 
@@ -42,14 +43,15 @@ def create(path: Path, content: bytes) -> bool:
     return True
 
 
-def write(path: Path, text: str) -> None:
-    draft = path.resolve().with_name(f".{path.name}.{os.getpid()}.tmp")
+def write(path: Path, text: str, encoding: str = "utf-8") -> None:
+    content = text.encode(encoding, "backslashreplace")
+    draft = path.resolve().with_name(f".torchparity-{uuid.uuid4().hex}.tmp")
     try:
         if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
-            path.write_text(text, encoding="utf-8")
+            path.write_bytes(content)
             return
         try:
-            draft.write_bytes(text.encode(errors="backslashreplace"))
+            draft.write_bytes(content)
             if path.exists():
                 shutil.copymode(path, draft)
             draft.replace(path.resolve())

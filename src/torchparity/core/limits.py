@@ -11,6 +11,8 @@ MOST_PARTS = 1_000_000
 MOST_ELEMENTS = 2**32
 MOST_DIMENSIONS = 25
 """Which is what CUDA's kernels take."""
+WARM_UP = 10
+"""Seconds beyond the timeout for loading and for eager, which pay for imports."""
 SWEEP_TIMEOUT = 600
 """The default number of seconds for one case on one target."""
 

@@ -70,17 +70,19 @@ def leaves(value: Any, name: str = "", above: tuple[int, ...] = ()) -> Iterator[
 
 def replace(
     value: Any,
-    swap: Callable[[str, torch.Tensor], Any],
+    swap: Callable[[str, Any], Any],
     name: str = "",
     above: tuple[int, ...] = (),
+    kind: type = torch.Tensor,
 ) -> Any:
-    """`value` with `swap(name, tensor)` for each tensor. Parts without tensors are shared."""
-    if isinstance(value, torch.Tensor):
+    """`value` with `swap(name, tensor)` for each tensor, or other `kind`. The rest is shared."""
+    if isinstance(value, kind):
         return swap(name, value)
     parts = _parts(value)
     if parts is None or id(value) in above:
         return value
-    new = {k: replace(p, swap, _join(name, k), (*above, id(value))) for k, p in parts.items()}
+    above = (*above, id(value))
+    new = {k: replace(p, swap, _join(name, k), above, kind) for k, p in parts.items()}
     if all(new[key] is part for key, part in parts.items()):
         return value
     if isinstance(value, _SEQUENCES):

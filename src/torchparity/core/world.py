@@ -8,14 +8,47 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchparity.core.errors import OutOfTime
+from torchparity.core.errors import OutOfTime, UsageError
+from torchparity.core.limits import WARM_UP
+from torchparity.core.sites import whereabouts
+
+
+def _attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], object]]:
+    return partial(getattr, owner, name), partial(setattr, owner, name)
+
+
+def _determinism() -> tuple[bool, bool]:
+    warns = torch.is_deterministic_algorithms_warn_only_enabled()
+    return torch.are_deterministic_algorithms_enabled(), warns
+
+
+_FLAGS: list[tuple[Callable[[], Any], Callable[[Any], object]]] = [
+    (torch.get_default_dtype, torch.set_default_dtype),
+    (torch.get_num_threads, torch.set_num_threads),
+    (torch.is_anomaly_enabled, torch.set_anomaly_enabled),
+    (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision),
+    (_determinism, lambda was: torch.use_deterministic_algorithms(was[0], warn_only=was[1])),
+    (partial(torch.is_autocast_enabled, "cpu"), partial(torch.set_autocast_enabled, "cpu")),
+    _attribute(torch.backends.mkldnn, "enabled"),
+    *(_attribute(torch.backends.cudnn, name) for name in ("enabled", "benchmark", "deterministic")),
+]
+"""How to read and to set each of the flags that a model or its file may change."""
+
+
+def _flags() -> dict[int, Any]:
+    found = {}
+    for number, (read, _) in enumerate(_FLAGS):
+        with suppress(RuntimeError):  # torch's old and new switches for TF32 disagree
+            found[number] = read()
+    return found
 
 
 def reseed(seed: int) -> None:
@@ -29,7 +62,7 @@ def reseed(seed: int) -> None:
 def preserved() -> Iterator[None]:
     """Run with autograd on and autocast off, then put back the random state and flags."""
     states = torch.get_rng_state(), random.getstate(), np.random.get_state()
-    dtype, autocast = torch.get_default_dtype(), torch.is_autocast_enabled("cpu")
+    flags = _flags()
     try:
         torch.set_autocast_enabled("cpu", False)
         with torch.inference_mode(False), torch.enable_grad():
@@ -38,8 +71,8 @@ def preserved() -> Iterator[None]:
         torch.set_rng_state(states[0])
         random.setstate(states[1])
         np.random.set_state(states[2])
-        torch.set_default_dtype(dtype)
-        torch.set_autocast_enabled("cpu", autocast)
+        for number, value in flags.items() - _flags().items():
+            _FLAGS[number][1](value)
 
 
 @contextmanager
@@ -99,6 +132,18 @@ class _Sink:
     def __getattr__(self, name: str) -> object:
         released = self._stream.closed and sys.stderr is not self
         return getattr(sys.stderr if released else self._stream, name)
+
+
+@contextmanager
+def within(timeout: float | None, stage: str, unless: bool = False) -> Iterator[None]:
+    """For a stage before the targets, where a hang is the model's own."""
+    try:
+        with Deadline(None if unless or timeout is None else timeout + WARM_UP).armed():
+            yield
+    except OutOfTime as late:
+        raise UsageError(
+            f"timed out while {stage}{whereabouts(late)}\nRaise --timeout if it is only slow."
+        ) from None
 
 
 class Deadline:

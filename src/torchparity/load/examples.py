@@ -4,25 +4,31 @@ import inspect
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
-from torch import nn
 
-from torchparity.core.errors import UsageError
+from torchparity.core import limits, nest
+from torchparity.core.errors import UsageError, one_line
 from torchparity.core.trial import Example
-from torchparity.load import files, objects
+from torchparity.load import arrays, files, objects
 
 _SHAPE = re.compile(r"(?:(?P<name>\w+)\s*=)?(?P<sizes>[^:=]*)(?::\s*(?P<dtype>[\w.]+))?")
-_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
-_MOST_ELEMENTS = 2**32
+_SHORT_DTYPE = re.compile(r"(fp?|bf|i|u)(\d+)")
+_FAMILIES = {"f": "float", "fp": "float", "bf": "bfloat", "i": "int", "u": "uint"}
+_COPIES = 5
+"""The fewest copies of an argument that a check holds."""
 
 
 def from_call(args: Any, kwargs: Mapping[str, Any] | None = None) -> Example:
     if not isinstance(kwargs, Mapping | None):
         raise UsageError(f"keyword arguments must be a dict, not {type(kwargs).__name__}")
+    for argument in (args, kwargs):
+        nest.require_bounded(argument, "the example")
     if isinstance(args, Mapping) and kwargs is None:
         return Example("", (), dict(args))
     if args is None or type(args) in (tuple, list):
@@ -47,21 +53,13 @@ def from_source(source: Any, model: Callable[..., Any]) -> Example:
 def _from_file(path: str | os.PathLike[str], model: Callable[..., Any]) -> Example:
     content = files.read(path)
     if isinstance(content, Mapping):
-        if all(
-            re.fullmatch(r"(arr_)?\d+", str(key)) for key in content
-        ):  # as `np.savez` names them
-            content = [content[key] for key in sorted(content, key=lambda k: (len(str(k)), k))]
+        # `np.savez` numbers the arrays that it is given without names.
+        if all(re.fullmatch(r"(arr_)?\d+", str(key)) for key in content):
+            content = [content[k] for k in sorted(content, key=lambda k: (len(str(k)), str(k)))]
         elif len(content) == 1 and not _takes(model, *content):
             content = list(content.values())
     example = from_source(content, model) if not isinstance(content, str) else from_call(content)
-    parameters = model.parameters() if isinstance(model, nn.Module) else ()
-    dtypes = {p.dtype for p in parameters if p.is_floating_point()}
-    if (
-        Path(path).suffix.lower() in (".npy", ".npz") and len(dtypes) == 1
-    ):  # numpy's default is float64
-        (dtype,) = dtypes
-        return example.swapped(lambda _, t: t.to(dtype) if t.dtype == torch.float64 else t)
-    return example
+    return arrays.from_file(example, model, Path(path).suffix.lower() in (".npy", ".npz"))
 
 
 def _takes(model: Callable[..., Any], keyword: str) -> bool:
@@ -75,11 +73,15 @@ def _takes(model: Callable[..., Any], keyword: str) -> bool:
 def from_shapes(specs: Sequence[str], seed: int) -> Example:
     generator = torch.Generator().manual_seed(seed)
     args, kwargs = [], {}
-    for spec in specs:
-        name, shape, dtype = parse_shape(spec)
+    parsed = [parse_shape(spec) for spec in specs]
+    _require_room(sum(math.prod(shape) * dtype.itemsize for _, shape, dtype in parsed))
+    for name, shape, dtype in parsed:
         if name in kwargs:
             raise UsageError(f"the shape of {name} is given twice")
-        tensor = _generate(name or "", shape, dtype, generator)
+        try:
+            tensor = _generate(name or "", shape, dtype, generator)
+        except RuntimeError as error:
+            raise UsageError(f"cannot generate {list(shape)} {dtype}: {one_line(error)}") from error
         if name:
             kwargs[name] = tensor
         else:
@@ -87,20 +89,40 @@ def from_shapes(specs: Sequence[str], seed: int) -> Example:
     return Example("", tuple(args), kwargs)
 
 
+def _require_room(size: int) -> None:
+    """Generating what cannot be checked would take minutes, or all the memory."""
+    free = psutil.virtual_memory().available
+    if _COPIES * size > free and type(torch.empty(0)) is torch.Tensor:  # a profile has no data
+        raise UsageError(
+            f"these shapes take {size / 1e9:,.1f} GB, a check holds at least {_COPIES} copies, "
+            f"and {free / 1e9:,.1f} GB of memory is free: give a smaller --shape"
+        )
+
+
 def parse_shape(spec: str) -> tuple[str | None, tuple[int, ...], torch.dtype]:
     """The name, sizes and dtype in `[NAME=]2x3x224x224[:DTYPE]`."""
-    match = _SHAPE.fullmatch(spec.strip())
-    text = match["sizes"].strip().strip("()[]").strip().removesuffix(",") if match else ""
-    sizes = re.split(r"\s*[xX*,\N{MULTIPLICATION SIGN}]\s*|\s+", text) if text else []
+    match = _SHAPE.fullmatch(unicodedata.normalize("NFKC", spec).strip())
+    text = match["sizes"].strip().removeprefix("torch.Size") if match else ""
+    text = text.strip("()[] ").removesuffix(",")
+    sizes = re.split(r"\s*[xX*,;\N{MULTIPLICATION SIGN}]\s*|\s+", text) if text else []
     if not match or not spec.strip() or not all(re.fullmatch("[0-9]{1,12}", s) for s in sizes):
         raise UsageError(f"cannot read the shape {spec!r}: write 2x3x224x224 or ids=2x16:int64")
     word = (match["dtype"] or "float32").lower().removeprefix("torch.")
-    dtype = vars(torch).get(_DTYPES.get(word, word))
+    short = _SHORT_DTYPE.fullmatch(word)
+    dtype = vars(torch).get(_FAMILIES[short[1]] + short[2] if short else word)
     if not isinstance(dtype, torch.dtype):
         raise UsageError(f"unknown dtype {word!r} in {spec!r}: try float32, bf16, int64 or bool")
     shape = tuple(map(int, sizes))
-    if math.prod(shape) > _MOST_ELEMENTS:
-        raise UsageError(f"the shape {spec!r} has more than {_MOST_ELEMENTS:,} elements")
+    for count, most, what in (
+        (len(shape), limits.MOST_DIMENSIONS, "dimensions"),
+        (
+            math.prod(filter(None, shape[: limits.MOST_DIMENSIONS])),
+            limits.MOST_ELEMENTS,
+            "elements",
+        ),
+    ):
+        if count > most:
+            raise UsageError(f"the shape {spec[:80]!r} is over the limit of {most:,} {what}")
     return match["name"], shape, dtype
 
 

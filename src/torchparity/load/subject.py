@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import nn
 
-from torchparity.core import copying, world
+from torchparity.core import copying, limits, world
 from torchparity.core.errors import UsageError
 from torchparity.core.trial import Example
-from torchparity.load import examples, models
+from torchparity.load import arrays, examples, models
 from torchparity.load.weights import load_weights
 
 
@@ -30,12 +30,14 @@ class Subject:
         weights: str | os.PathLike[str] | None,
         seed: int,
     ) -> "Subject":
-        shapes = [shapes] if isinstance(shapes, str) else shapes
+        is_one = isinstance(shapes, str) or any(isinstance(size, int) for size in shapes)
+        shapes = [str(shape) for shape in ([shapes] if is_one else shapes)]
         inputs = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
         if not isinstance(inputs, list | tuple):
             raise UsageError(f"`inputs` must be a list of examples, not {type(inputs).__name__}")
         world.reseed(seed)
         model, first = models.build(model, init)
+        _require_bounded(model)
         if weights is not None:
             if not isinstance(model, nn.Module):
                 raise UsageError("weights need a module, and the model is a plain function")
@@ -50,5 +52,15 @@ class Subject:
             first = examples.from_shapes(shapes, seed)
         given = [examples.from_source(source, model) for source in inputs]
         given = [first, *given] if first else given or [Example("", ())]
+        given = [arrays.from_arrays(example, model) for example in given]
         probes = ["given", *(f"example {number + 1}" for number in range(1, len(given)))]
         return Subject(model, [replace(e, probe=p) for e, p in zip(given, probes, strict=True)])
+
+
+def _require_bounded(model: Callable[..., Any]) -> None:
+    def children(module: nn.Module) -> list[nn.Module]:
+        return [child for child in module._modules.values() if child is not None]
+
+    for part in copying.captured(model).values():
+        if isinstance(part, nn.Module):
+            limits.require_bounded(part, children, "the model")

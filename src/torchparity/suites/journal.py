@@ -34,8 +34,7 @@ class Journal:
 @contextmanager
 def journal(identity: Any, fresh: bool) -> Iterator[Journal]:
     """It is deleted when the block ends without an exception."""
-    digest = hashlib.sha256(repr((identity, _code())).encode()).hexdigest()[:32]
-    path = platformdirs.user_cache_path("torchparity") / "sweeps" / f"{digest}.jsonl"
+    path = _place((identity, _code())).with_suffix(".jsonl")
     with ExitStack() as stack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -47,12 +46,27 @@ def journal(identity: Any, fresh: bool) -> Iterator[Journal]:
         yield opened or Journal(None, [])
         if opened:
             file.close()
-            path.unlink(missing_ok=True)
+            with suppress(OSError):
+                path.unlink()
+
+
+@contextmanager
+def turn_at(table: Path) -> Iterator[None]:
+    """Sweeps that update one table take turns, so that neither loses the other's cells."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # a read-only cache
+            stack.enter_context(filelock.FileLock(f"{_place(table.resolve())}.lock", timeout=60))
+        yield
+
+
+def _place(identity: Any) -> Path:
+    digest = hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+    return platformdirs.user_cache_path("torchparity") / "sweeps" / digest
 
 
 def _read(path: Path) -> Iterator[Result]:
     for line in path.read_bytes().splitlines():
-        with suppress(ValueError):
+        with suppress(ValueError, TypeError, KeyError):  # a line that was cut short or spoilt
             yield Result.from_fields(json.loads(line))
 
 

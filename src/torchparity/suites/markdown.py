@@ -1,7 +1,8 @@
 """The parity table as a file: one Markdown table, with the text around it kept as it is."""
 
+import codecs
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torchparity.core import files
@@ -9,6 +10,7 @@ from torchparity.core.errors import UsageError
 
 FORMAT = 1
 _MARKER = re.compile(r"<!--\s*torchparity\s+parity\s+table,\s+format\s+(\d+)\s*-->")
+_MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_LE: "utf-16", codecs.BOM_BE: "utf-16"}
 _RULE = re.compile(r":?-+:?")
 
 
@@ -32,20 +34,27 @@ class Document:
     rows: list[Row] = field(default_factory=list)
     after: list[str] = field(default_factory=list)
     newline: str = "\n"
+    encoding: str = "utf-8"
+    rule: list[str] = field(default_factory=list)
+    written: dict[tuple[str, ...], str] = field(default_factory=dict)
+    """Each line of the table as it was read, by its cells."""
 
     def text(self) -> str:
-        """Cells are not padded, so that a changed row changes one line."""
-        rows = [self.header, ["---"] * len(self.header), *(row.cells for row in self.rows)]
-        lines = [*self.before, *(f"| {' | '.join(cells)} |" for cells in rows), *self.after]
-        return self.newline.join(lines) + self.newline
+        """A row that has not changed keeps its padding, so that a changed row changes one line."""
+        rule = self.rule if len(self.rule) == len(self.header) else ["---"] * len(self.header)
+        rows = [self.header, rule, *(row.cells for row in self.rows)]
+        table = (self.written.get(tuple(cells)) or f"| {' | '.join(cells)} |" for cells in rows)
+        return self.newline.join([*self.before, *table, *self.after]) + self.newline
 
     def write(self, path: Path) -> None:
-        files.write(path, self.text())
+        files.write(path, self.text(), self.encoding)
 
 
 def read(path: Path) -> Document:
     try:
-        return parse(path.read_bytes().decode("utf-8-sig"), str(path))
+        data = path.read_bytes()
+        encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8")
+        return replace(parse(data.decode(encoding), str(path)), encoding=encoding)
     except (OSError, UnicodeDecodeError) as error:
         hint = "; --update creates it" if isinstance(error, FileNotFoundError) else ""
         raise UsageError(f"cannot read the table {path}: {error}{hint}") from error
@@ -78,7 +87,17 @@ def parse(text: str, name: str = "the table") -> Document:
         if any(cells):
             rows.append(Row((cells + [""] * len(header))[: len(header)], number))
         end = number
-    return Document(lines[:start], header, rows, lines[end:], "\r\n" if "\r\n" in text else "\n")
+    # Without its first bar, a row could be taken for text once its neighbours have changed.
+    barred = (line for line in lines[start:end] if line.lstrip().startswith("|"))
+    return Document(
+        lines[:start],
+        header,
+        rows,
+        lines[end:],
+        "\r\n" if "\r\n" in text else "\n",
+        rule=_cells(lines[start + 1]),
+        written={tuple(_cells(line)): line for line in barred},
+    )
 
 
 def escape(text: str) -> str:
@@ -95,7 +114,7 @@ def _heads(following: list[str]) -> bool:
 
 
 def _is_header(line: str, following: str) -> bool:
-    return "|" in line and _cells(line)[0].strip("*`").lower() == "case" and _heads([following])
+    return "|" in line and _cells(line)[0].strip("*_`").lower() == "case" and _heads([following])
 
 
 def _cells(line: str) -> list[str]:

@@ -12,11 +12,12 @@ from torchparity.core import files, world
 from torchparity.core.case import Case
 from torchparity.core.errors import Uncheckable, UsageError
 from torchparity.core.judge import Tolerance
+from torchparity.core.limits import SWEEP_TIMEOUT
 from torchparity.core.pickling import dumps
 from torchparity.core.result import Problem, Result, SweepReport
 from torchparity.core.target import Way
 from torchparity.suites import executors, markdown
-from torchparity.suites.journal import journal
+from torchparity.suites.journal import journal, turn_at
 from torchparity.suites.pool import Job, cores
 from torchparity.suites.suite import Suite, duplicates
 from torchparity.suites.table import Table
@@ -36,7 +37,7 @@ def sweep(
     cluster: str | None = None,
     fresh: bool = False,
     progress: Callable[[int, int], None] | None = None,
-    timeout: float = 600,
+    timeout: float = SWEEP_TIMEOUT,
     **options: Any,
 ) -> SweepReport:
     """Check every case of a suite, by default the torch.nn catalogue, in worker processes.
@@ -58,7 +59,7 @@ def sweep(
     with world.preserved():
         cases = chosen.cases()
         lacks = {target: lack for target in targets if (lack := names.lack(target)) and not cluster}
-    path = None if table is None else Path(table)
+    path = None if table is None else Path(table).expanduser()
     if path:
         _table(path, update).validate(targets)
         if update:
@@ -81,12 +82,18 @@ def sweep(
 
     # A target that cannot run here says nothing about the table.
     ran = [result for result in results if result.target not in lacks]
-    parity = _table(path, update)  # read again: it may have been edited meanwhile
     if update:
         sizes, run = (Counter(c.group for c in group) for group in (chosen.everything(), cases))
-        parity.update(ran, {group for group in run if run[group] == sizes[group]})
-        parity.document.write(path)
+        try:
+            with turn_at(path):
+                parity = _table(path, update)
+                parity.update(ran, {group for group in run if run[group] == sizes[group]})
+                parity.document.write(path)
+        except UsageError as error:  # which must not cost the results
+            return SweepReport(results, problems, False, True, [*notes, f"Not updated: {error}."])
         notes.append(f"Updated {path}.")
+    else:
+        parity = _table(path, update)  # read again: it may have been edited meanwhile
     problems += parity.repeated_rows()
     problems += [Problem(r.subject, r.target, why) for r in ran if (why := parity.disagreement(r))]
     notes += [f"{target} was not checked: {lack}" for target, lack in lacks.items()]

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from torchparity.core.errors import UsageError
 
-_END = r"(?=$|[\s,;+])"
+_END = r"(?=$|[\s,;|+])"
 # A path may hold spaces and plus signs, so it runs on to its ending or to the name after its colon.
 _WORD = re.compile(
     rf"""(?P<joined>\+\s*)?
-    (?: (?P<key>onnx)\s*=\s*(?P<option>[^,;=]*?\.(?:onnx|ort)){_END}
-      | (?P<key2>cpp|module)\s*=\s*(?P<option2>[^,;=]*?:[^\s,;+]+){_END}
-      | (?P<key3>[^\s,;+=]+)(?:\s*=\s*(?P<option3>[^\s,;+]*))?
+    (?: (?P<key>onnx)\s*=\s*(?P<option>[^,;|=]*?\.(?:onnx|ort)){_END}
+      | (?P<key2>cpp|module)\s*=\s*(?P<option2>[^,;|=]*?:[^\s,;|+]+){_END}
+      | (?P<key3>[^\s,;|+=]+)(?:\s*=\s*(?P<option3>[^\s,;|+]*))?
     )""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -42,7 +42,7 @@ def split(on: str | Iterable[str]) -> list[str]:
 
 def parts(name: str) -> list[tuple[str, str]]:
     """Each word of one target, in lower case, with what follows its `=`."""
-    return [(key.lower(), option) for _, key, option in _words(name)]
+    return [(re.sub("^amp_", "amp-", key.lower()), option) for _, key, option in _words(name)]
 
 
 def mentions(name: str, device: str) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from torchparity.core.errors import UsageError
+from torchparity.core.limits import WARM_UP
 from torchparity.core.process import Died, Send, Worker
 from torchparity.core.result import Culprit, Result
 from torchparity.verdict.request import Progress, Request
@@ -44,6 +45,8 @@ class Supervisor:
                 if stage == "starting":
                     start = time.monotonic()
                     end = start + (self.request.timeout or float("inf"))
+                elif stage == "running eager":
+                    end = time.monotonic() + (self.request.timeout or float("inf")) + WARM_UP
                 elif stage == "done":
                     results.append(verdict)
                     end = float("inf")
