@@ -41,7 +41,7 @@ class Parsed(HTMLParser):
 def saying(text):
     """A failure with this text in every field."""
     culprit = Culprit(text, text, "forward", text, 1, *[text] * 4, [text], text, text, text)
-    differences = [Difference(text, "value", text, text, 12.0, Map([2, 2], ["09", "10"]))]
+    differences = [Difference(text, "value", text, text, 12.0, map=Map([2, 2], ["09", "10"]))]
     layers = [Layer(text, text, 12.0, True)]
     lists = [text], {text: text}, differences, culprit, [culprit], [text]
     return Result(text, text, "fail", text, *lists, layers=layers)

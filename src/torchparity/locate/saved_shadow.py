@@ -14,9 +14,9 @@ import torch
 
 from torchparity._torch.autograd import version
 from torchparity.core import nest
+from torchparity.core.eager import fresh
 from torchparity.core.observe import Observation, Runner, facet_of, observe
 from torchparity.core.recorder import CallMode, call_name
-from torchparity.core.reference import fresh
 from torchparity.core.sites import current_site
 from torchparity.core.trial import Example, Function, Trial
 from torchparity.locate.follow import Place
