@@ -1,8 +1,10 @@
 """One run of the model under the tracer, and the graph module that is made of it."""
 
+import gc
 import random
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -47,11 +49,24 @@ class Plan:
     counters: frozenset[Place] = frozenset()
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Nearly all that a trace allocates lives to its end, and would set off full collections."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class Attempt:
     def __init__(self, plan: Plan) -> None:
         self._plan, self.tape = plan, Tape(plan.symbolic)
         self._stand_ins = StandIns(plan.real, plan.device)
 
+    @_without_collections()
     def run(self, name: str) -> fx.GraphModule | Plan:
         """The graph module, or a better plan."""
         plan = self._plan
@@ -174,8 +189,11 @@ class Attempt:
         graph.set_codegen(RegionCodeGen(self.tape.checkpoints))
         trace_of = cache(_stack_trace)
         for op in sorted(self.tape.needed(), key=lambda op: op.kind == "output"):
-            args, kwargs = mapped((op.args, op.kwargs), nodes.__getitem__)
-            node = nodes[op] = graph.create_node(op.kind, op.target, args, kwargs)
+            # Given the arguments, `create_node` would search them, which takes most of its time.
+            node = nodes[op] = graph.create_node(op.kind, op.target)
+            node.args = mapped(op.args, nodes.__getitem__)
+            if op.kwargs:
+                node.kwargs = mapped(op.kwargs, nodes.__getitem__)
             example = op.value if type(op.value) in (bool, int, float) else None
             node.meta["info"] = NodeInfo(mod_dir(op.module), op.region, example)
             if op.site:

@@ -103,10 +103,16 @@ class Bindings:
             return op
         if is_transformed(tensor):
             self.tape.refuse("a torch.func transform such as vmap is running", AS_LEAF)
-        if isinstance(tensor, MetaTensor) or address(tensor) in self.made_unseen:
+        if isinstance(tensor, MetaTensor) or self._may_be_computed(tensor):
             self.tape.refuse("this tensor was computed where the tracer cannot see", _OPEN_IT)
         self.saw_symbols = True  # a global, which only its stand-in may be computed with
         return self.encode(self._stand_ins.copy(tensor))
+
+    def _may_be_computed(self, tensor: torch.Tensor) -> bool:
+        if self._stand_ins.real:
+            return address(tensor) in self.made_unseen
+        # Whose memory a tensor has borrowed, as through DLPack, shows only in a run with data.
+        return bool(address(tensor)) and not tensor.untyped_storage().resizable()
 
     def _object(self, value: Any) -> Any:
         tape, kind = self.tape, type(value)

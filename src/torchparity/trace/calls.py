@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 _BINARY = {"add": "add", "sub": "sub", "mul": "mul", "div": "truediv", "matmul": "matmul"}
-_BINARY |= {"remainder": "mod"} | {name: name for name in ("lt", "le", "gt", "ge")}
+_BINARY |= {"remainder": "mod"} | {name: name for name in ("lt", "le", "gt", "ge", "eq", "ne")}
 _BINARY |= {
     f"__{name}__": f"__{name}__"
     for name in ("eq", "ne", "floordiv", "and", "or", "xor", "lshift", "rshift", "getitem")

@@ -2,8 +2,8 @@
 the training flag.
 
 The model gets the real value and the graph a guard. The exception is a value that the bytecode
-hands straight to a torch function, as in `F.dropout(x, p, self.training)`: nothing can have branched
-on that one, so the graph reads it anew on each call.
+hands straight to a torch function, as in `F.dropout(x, p, self.training)`: nothing can have
+branched on that one, so the graph reads it anew on each call.
 """
 
 import dis

@@ -120,8 +120,8 @@ class {name}(torch.nn.Module):
 def assembled(state: dict[str, Any], graph: fx.Graph, name: str) -> TracedModule:
     """`state` is the `__dict__` of a module. Unlike torch, this keeps what the graph never uses."""
     module = TracedModule(nn.Module(), fx.Graph(), name)
-    vars(module).update(state)
     module.graph = graph
+    vars(module).update(state)
     return module
 
 

@@ -30,7 +30,7 @@ class FirstCall:
         self._numbers: dict[str, int] = {}
 
     def repeats(self) -> bool:
-        """Compare with the ops since. They are removed, and the sizes behind a cache are guarded."""
+        """Compare with the ops since, and remove those. The sizes behind a cache get guards."""
         second = self._tape.ops[len(self._ops) :]
         del self._tape.ops[len(self._ops) :]
         self._tape.forget()
@@ -60,7 +60,8 @@ class FirstCall:
         if weights and any(op.target in _SNAPSHOTS or op.args[1:] == ("data",) for op in sources):
             return False  # a copy of the weights, which training will leave behind
         for op in filter(_is_reading, sources):
-            value = tuple(self._values.plain(op.value)) if op.target == "size" else op.value
+            value = self._values.plain(op.value)
+            value = tuple(value) if isinstance(value, torch.Size) else value
             self._tape.guard(guards.guard, op, "is", value)
         return True
 

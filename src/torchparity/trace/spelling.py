@@ -34,6 +34,8 @@ def is_name(text: str) -> bool:
 
 def home(value: Any) -> tuple[str, str] | None:
     """The module that a function or class can be imported from, and its name there."""
+    if not callable(value):
+        return None
     if isinstance(value, OPERATORS):
         return "torch", f"ops.{value}"
     name, module = getattr(value, "__name__", ""), getattr(value, "__module__", None) or "torch"

@@ -54,6 +54,9 @@ class Tracer(TorchFunctionMode):
         self._checkpoints = checkpoints
         self._regions: Counter[Label] = Counter()
         self._device = torch.get_default_device()
+        like = next((p for p in state.modules[""].parameters() if p.is_floating_point()), None)
+        like = torch.empty(0) if like is None else like
+        self._usual = {"dtype": like.dtype, "device": like.device}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self.busy:
@@ -86,7 +89,10 @@ class Tracer(TorchFunctionMode):
         """`call` makes the call, and `func` is how the model would spell it."""
         spelt = callee(func)
         rule = queries.RULES.get(spelt.name) if spelt.how in ("get", "method") else None
-        if rule and type(args[0]) is not unknown.Unknown:
+        if rule and type(args[0]) is unknown.Unknown:
+            if spelt.name in self._usual:  # torch takes no stand-in for these, so they are guessed
+                return rule(self, args[0], spelt.name, lambda: self._usual[spelt.name], ())
+        elif rule:
             rest, plain = (*args[1:], *kwargs.values()), self.values.plain
             self.values.encode(args[0])  # which refuses a tensor of unknown origin
             return rule(
@@ -196,7 +202,7 @@ class Tracer(TorchFunctionMode):
         return result
 
     def _whole(self, run: Call, /, *args: Any, **kwargs: Any) -> Any:
-        """The graph passes its own copies of lists and objects, so a change to one would be lost."""
+        """The graph passes its own copies of lists and objects, whose changes would be lost."""
         before = Fingerprint({"": (args, kwargs)})
         result = run(*args, **kwargs)
         if before.changed():

@@ -51,7 +51,11 @@ class Unknown(torch.Tensor):
     def refuse(self, *_: Any) -> NoReturn:
         self.tape.refuse("Python needs a shape or value that is not known", GIVE_EXAMPLES)
 
-    __bool__ = __len__ = __int__ = __float__ = __index__ = __contains__ = refuse
+    __bool__ = __len__ = __int__ = __float__ = __contains__ = refuse
+
+    def __index__(self) -> NoReturn:
+        # Torch's argument parser tries this on every tensor in a list of sizes, and goes on.
+        raise TypeError("Python needs the value of an argument that has no example")
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:
         return "unknown"
@@ -64,7 +68,7 @@ def result_of(tape: Tape, op: Op, name: str, args: tuple[Any, ...] = ()) -> Any:
     if picks or name in _NUMBERS or (name == "size" and len(op.args) + len(op.kwargs) > 1):
         return symbols.number(tape, op, None)
     with no_modes():
-        made = torch.empty(0, device="cpu").as_subclass(Unknown)
+        made = Unknown()
     made.tape, made.op, made.is_size = tape, op, of_size or name in ("size", "shape")
     return made
 
