@@ -223,6 +223,18 @@ def test_a_kink_is_not_a_fault_and_hides_none(tmp_path, on):
     assert blamed(result(model, x, on=on(proto), no_grad=True)) == ("", "gelu", "forward")
 
 
+def test_a_noisy_op_is_not_a_wrong_layer(tmp_path, on):
+    model = nn.Sequential(nn.LayerNorm(300), nn.Linear(300, 8), nn.GELU())
+    x = torch.randn(4, 300) + 100  # the mean cancels most of the digits
+    proto = exported(model, x, folder=tmp_path, opset_version=20)
+    gelu = nodes(proto, "Gelu")[0]
+    gelu.CopyFrom(helper.make_node("Relu", gelu.input, gelu.output))
+    found = result(model, x, on=on(proto), layers=True)
+    assert (
+        [layer.module for layer in found.layers if layer.wrong] == [found.culprit.module] == ["2"]
+    )
+
+
 def test_a_fault_of_the_runtimes_optimiser(on):
     """It moves the scale to after the product, which then overflows."""
     body = "c = Constant<value = float {1e-20}>() small = Mul(x, c) y = MatMul(small, w)"

@@ -14,11 +14,9 @@ from pathlib import Path
 
 from torchparity.core.errors import Refused, one_line, root_cause
 from torchparity.core.observe import Peek
-from torchparity.core.reference import Reference
 from torchparity.core.result import Culprit, Layer
 from torchparity.core.target import Target
 from torchparity.core.trial import HALVES, Trial, type_name
-from torchparity.core.weigh import weigh
 from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.saved_faults import Fault, Pursuit
 from torchparity.locate.saved_hints import fit
@@ -78,9 +76,11 @@ class SavedSearch:
             trial = replace(self._trial, examples=self._trial.examples[:count])
             pursuit = self.pursuit(trial, self._way.graph)
             for fault in pursuit.faults():
-                if (verdict := self._fails_alone(fault, pursuit.values)) is None:
-                    self.complete = False
-                elif verdict:
+                self.complete &= fault.alone is not None
+                # The whole had its NaNs and infinities right, so an op's do no harm.
+                if any(
+                    d.kind == "value" and (d.ratio or math.inf) >= CLEAR for d in fault.alone or ()
+                ):
                     self.best = fault.culprit(trial.module)
                     return
             self.complete &= pursuit.finished
@@ -121,19 +121,6 @@ class SavedSearch:
         cause = next((fault for fault in faults if fault.end.index == index), None)
         if index in indices and (cause := cause or pursuit.slight_fault(index)):
             self.best = cause.culprit(self._trial.module)
-
-    def _fails_alone(self, fault: Fault, values: Values) -> bool | None:
-        """The judge's verdict, with the op's own noise. `None` unless the fault is of one op."""
-        alone = fault.end.alone
-        if alone is None or fault.name is None or not fault.isolated:
-            return None
-        reference = Reference(alone)
-        expected = reference.expected[0]["output"]
-        if expected.is_complex():
-            return None
-        seen = {"output": values.like(fault.name, expected)}
-        wrong = weigh(seen, ["output"], reference, 0, self._precision).wrong
-        return any(d.kind == "value" and (d.ratio or math.inf) >= CLEAR for d in wrong)
 
     def _raised(self, error: BaseException) -> None:
         """Find the node by bisection. Its inputs and its metadata tell which call that is."""

@@ -9,8 +9,10 @@ from torch import nn
 
 from torchparity.core.judge import mismatch
 from torchparity.core.observe import Observation
+from torchparity.core.reference import Reference
 from torchparity.core.result import Culprit, Difference
 from torchparity.core.trial import Trial
+from torchparity.core.weigh import weigh
 from torchparity.core.world import Deadline
 from torchparity.locate.saved_hints import Fit, fit
 from torchparity.locate.saved_shadow import Moment, Shadow
@@ -29,8 +31,8 @@ class Fault:
     name: str | None = None
     """The file's value in the place of the span's last, if one was found."""
     difference: Difference | None = None
-    isolated: bool = False
-    """Whether it is one op, which had the very same inputs on both sides."""
+    alone: list[Difference] | None = None
+    """What the judge finds wrong, if it is one op that had the very same inputs on both sides."""
 
     @property
     def end(self) -> Moment:
@@ -75,17 +77,20 @@ class Pursuit:
 
     def faults(self) -> Iterator[Fault]:
         """In order. The last is a guess, if eager could not be brought back in step after it."""
-        for _ in range(_MOST_FAULTS):
-            if not (astray := self._astray(self.shadow)):
-                return
+        found = 0
+        while found < _MOST_FAULTS and (astray := self._astray(self.shadow)):
             origins = [self.shadow.origins[name] for name in astray if name in self.shadow.origins]
             suspects = {m for end in origins for m in self.shadow.span(end)} & self.shadow.open
             ordered = sorted(suspects, key=lambda moment: moment.index)
-            if fault := next(filter(None, map(self._tried, ordered)), None):
-                yield fault
-            else:
+            runs = self._runs
+            if (fault := next(filter(None, map(self._tried, ordered)), None)) is None:
                 yield from self._guessed(ordered) if ordered else self._at_the_end(astray[0])
                 return
+            if fault.alone == []:  # a noisy op, such as a long sum, of which there may be many
+                self._runs = runs
+            else:
+                found += 1
+                yield fault
 
     def slight_fault(self, index: int) -> Fault | None:
         moment = self.shadow.moments[index]
@@ -170,9 +175,8 @@ class Pursuit:
         difference = values.comparison(name, end.value).difference()
         how = f": {difference.detail}" if difference else ""
         if name in matched:
-            return Fault(
-                span, span[0], f"the file leaves it out{how}", name, difference, len(span) == 1
-            )
+            detail = f"the file leaves it out{how}"
+            return Fault(span, span[0], detail, name, difference, self._judged(span, name))
         # What also serves ops that are right, such as a mask, is not at fault.
         sound = matched | values.absorbed(before.telling, any)
         nodes = values.leading_to(name, {*values.after(anchors, matched)} - sound)
@@ -184,10 +188,19 @@ class Pursuit:
         blamed = changed[0] if changed else self._likeliest(span, nodes)
         inner = {name for node in nodes for name in node.outputs}
         read = {name for node in nodes for name in node.inputs} - inner - anchors
-        isolated = len(span) == 1 and read.isdisjoint(
-            [*values.inputs, *values.after(values.inputs, ())]
-        )
-        return Fault(span, blamed, detail + how, name, difference, isolated)
+        isolated = read.isdisjoint([*values.inputs, *values.after(values.inputs, ())])
+        alone = self._judged(span, name) if isolated else None
+        return Fault(span, blamed, detail + how, name, difference, alone)
+
+    def _judged(self, span: list[Moment], name: str) -> list[Difference] | None:
+        """By the op's own noise, which takes more runs of it."""
+        if len(span) > 1 or span[0].alone is None:
+            return None
+        reference = Reference(span[0].alone)
+        if (expected := reference.expected[0]["output"]).is_complex():
+            return None
+        seen = {"output": self.values.like(name, expected)}
+        return weigh(seen, ["output"], reference, 0, self.values.precision).wrong
 
     def _changed_weight(self, span: list[Moment], nodes: list[Node]) -> tuple[Moment, str] | None:
         """The first call with a weight that the nodes lack, though they have one of its shape."""
