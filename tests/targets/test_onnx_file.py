@@ -13,7 +13,7 @@ from kit import Apply, Around, blamed, passes, result
 from onnx import helper, numpy_helper
 from torch import nn
 
-from torchparity import UsageError
+from torchparity import UsageError, check
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -400,5 +400,5 @@ def test_a_published_file():
     from huggingface_hub import hf_hub_download
 
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    found = passes("hf:sentence-transformers/all-MiniLM-L6-v2", on=f"onnx={path}")
-    assert "output.pooler_output" in found.unchecked
+    report = check("hf:sentence-transformers/all-MiniLM-L6-v2", on=f"onnx={path}")
+    assert report.ok and "output.pooler_output" in report.results[0].unchecked
