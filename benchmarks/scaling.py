@@ -1,12 +1,10 @@
-"""How a check grows with the model: start-up, depth, and a model of a billion parameters.
+"""How a check grows with the model: depth, and a model of a billion parameters.
 
 Each row is a fresh process. Times are CPU seconds, and memory is the peak resident size.
 """
 
-import os
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -57,7 +55,9 @@ def depth(layers, target):
     (result,) = check(nn.Sequential(*blocks), (x,), on=target, search_time=3000).results
     assert result.culprit.op == "sin" if faulty else result.status != "error", result
     seconds, grown = time.process_time() - start, (peak() - before) / 1e6
-    print(f"| {target} | {layers} | {result.status} | {seconds:.2f} | {grown:.0f} | {len(graphs)} |")
+    print(
+        f"| {target} | {layers} | {result.status} | {seconds:.2f} | {grown:.0f} | {len(graphs)} |"
+    )
 
 
 def billion():
@@ -68,38 +68,14 @@ def billion():
     start = time.process_time()
     report = check(model, (torch.randint(32000, (1, 16)),), on="cpu+bf16", no_grad=True)
     assert report.ok, report
-    cells = weights / 4e9, weights / 1e9, peak() / 1e9, peak() / weights, time.process_time() - start
+    cells = (
+        weights / 4e9,
+        weights / 1e9,
+        peak() / 1e9,
+        peak() / weights,
+        time.process_time() - start,
+    )
     print("| {:.2f} | {:.2f} | {:.2f} | {:.2f} | {:.0f} |".format(*cells))
-
-
-def whole_process(*command):
-    """The least of five runs."""
-    times = []
-    for _ in range(5):
-        start = time.perf_counter()
-        subprocess.run([sys.executable, *command], check=True, capture_output=True)
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
-def start_up():
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        Path("small.py").write_text(
-            "import torch\n"
-            "model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.GELU())\n"
-            "def test(): __import__('torchparity').assert_parity(model, torch.randn(4, 8), on='bf16')\n"
-        )
-        on = "small.py:model", "--shape", "4x8", "--on", "cpu+bf16"
-        print("| Whole process | Wall time, s |\n|---|---|")
-        for name, command in {
-            "`torchparity --help`": ("-m", "torchparity", "--help"),
-            "`import torch`": ("-c", "import torch"),
-            "a small model on `cpu+bf16`: API": ("-c", "import small; small.test()"),
-            "the same: CLI": ("-m", "torchparity", "check", *on),
-            "the same: pytest": ("-m", "pytest", "small.py"),
-        }.items():
-            print(f"| {name} | {whole_process(*command):.2f} |")
 
 
 def main():
@@ -107,12 +83,13 @@ def main():
         sys.stdout.flush()
         subprocess.run([sys.executable, __file__, *arguments], check=True)
 
-    row("start_up")
-    print("\n| Target | Blocks | Status | Time, s | Memory, MB | Graphs |\n|---|---|---|---|---|---|")
+    print("| Target | Blocks | Status | Time, s | Memory, MB | Graphs |\n|---|---|---|---|---|---|")
     for target in ("bf16", "export", "compile=wrong_sine"):
         for layers in ("10", "100", "1000"):
             row("depth", layers, target)
-    print("\n| Parameters, billions | Weights, GB | Peak, GB | Ratio | Time, s |\n|---|---|---|---|---|")
+    print(
+        "\n| Parameters, billions | Weights, GB | Peak, GB | Ratio | Time, s |\n|---|---|---|---|---|"
+    )
     row("billion")
 
 

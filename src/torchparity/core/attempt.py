@@ -8,6 +8,7 @@ from functools import partial
 
 import torch
 
+from torchparity.core.blocks import identical
 from torchparity.core.errors import Uncheckable, UsageError
 from torchparity.core.judge import Tolerance
 from torchparity.core.observe import BackwardFailed, Observation, Peek, Runner, facet_of, observe
@@ -100,7 +101,7 @@ def attempt(
         outcome.checked |= set(names) - blank
         void |= set(findings.unrepeatable) | (blank if index == 0 else set())
         outcome.identical = outcome.identical and all(
-            name in seen and seen[name].dtype == t.dtype and seen[name].equal(t)
+            name in seen and identical(seen[name], t)
             for name, t in expected.items()
             if name in names
         )

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from torchparity.core import copying
+from torchparity.core.blocks import identical
 from torchparity.core.draws import Redraw
 from torchparity.core.eager import Context, eager, fresh  # noqa: F401
 from torchparity.core.noise.decisions import Decisions, Kinks
@@ -127,7 +128,9 @@ class Reference:
         """Whether the call gives the very same values without the calls before it."""
         if index not in self._alone:
             seen, expected = self._only(self._runner, index), self.expected[index]
-            self._alone[index] = all(n in seen and seen[n].equal(t) for n, t in expected.items())
+            self._alone[index] = all(
+                n in seen and identical(seen[n], t) for n, t in expected.items()
+            )
         return self._alone[index]
 
     def _only(self, start: Callable[[], Runner], index: int) -> Observation:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
+from torchparity.core.blocks import identical
 from torchparity.core.evidence import Evidence, still_open
 from torchparity.core.judge import Comparison, Tolerance, mismatch, widest_limit
 from torchparity.core.measure import is_finite
@@ -90,7 +91,7 @@ def _sorted_out(
             wrong.append(Difference(name, "missing", detail))
         elif difference := mismatch(name, seen[name], expected[name], precision is not None):
             wrong.append(difference)
-        elif seen[name].dtype != expected[name].dtype or not seen[name].equal(expected[name]):
+        elif not identical(seen[name], expected[name]):
             actual = _in_range(name, seen[name], expected[name], precision)
             comparisons.append(Comparison(name, actual, expected[name], precision))
             # The scale of gradients is our choice, so they may underflow.
@@ -123,7 +124,8 @@ def _in_range(
         if small.any():
             actual = torch.where(small & (actual == expected.half()), expected, actual)
     top = torch.finfo(precision).max
-    if expected.abs().nan_to_num(0).max() <= top:
+    low, high = expected.aminmax()
+    if -top <= low and high <= top:
         return actual
     # `finfo(dtype).min` is a mask in any dtype, and the scale of the gradients is our choice.
     beyond = top if facet_of(name) == "gradients" else torch.finfo(expected.dtype).max / 2

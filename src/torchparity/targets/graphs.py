@@ -87,17 +87,24 @@ def flat_runner(
     `grad` is the mode to capture in.
     """
     graphs: dict[str, tuple[Flat, FlatCall]] = {}
+    failures: dict[str, Exception] = {}
     notes: list[str] = []
 
     def call(*args: Any, **kwargs: Any) -> Any:
         example = Example("", args, kwargs)
         kind = _kind(example)
+        if kind in failures:
+            raise failures[kind]
         if kind not in graphs:
             if len(graphs) == 1:
                 notes.append("examples that differ in more than sizes were captured separately")
             flat = Flat(module, [e for e in examples if _kind(e) == kind])
-            with torch.set_grad_enabled(grad), torch.random.fork_rng(devices=[]):
-                graphs[kind] = flat, capture(flat)
+            try:
+                with torch.set_grad_enabled(grad), torch.random.fork_rng(devices=[]):
+                    graphs[kind] = flat, capture(flat)
+            except Exception as error:  # it would fail again, as slowly
+                failures[kind] = error
+                raise
         flat, graph = graphs[kind]
         given = example.tensors()
         outputs = dict(zip(flat.outputs, graph(*map(given.get, flat.names)), strict=True))

@@ -45,6 +45,8 @@ def _compile(backend: str = "inductor") -> Way:
     from torchparity.targets.compile import Compile
 
     if backend != "inductor" and backend not in backend_names():
+        backend = backend.lower()
+    if backend != "inductor" and backend not in backend_names():
         raise UsageError(f"unknown compile backend {backend!r}{_nearest(backend, backend_names())}")
     return Compile(backend)
 
@@ -127,7 +129,6 @@ def lack(name: str) -> str | None:
 def _parts(name: str, sim_is_elsewhere: bool) -> tuple[Way, str, Precision | None]:
     words: dict[str, tuple[str, str]] = {}
     for key, option in parts(name):
-        key = key.replace("_", "-") if key.startswith("amp") else key
         role = _role(key, name)
         if role in words:
             raise UsageError(f"{name} names more than one {role}; separate targets with commas")
@@ -152,7 +153,7 @@ def _parts(name: str, sim_is_elsewhere: bool) -> tuple[Way, str, Precision | Non
 def _clash(way: str, option: str, device: str) -> str | None:
     if way == "aoti" and device == "sim":
         return "Inductor generates no code for sim"
-    if way == "compile" and option in ("", "inductor") and device == "sim":
+    if way == "compile" and option.lower() in ("", "inductor") and device == "sim":
         return "Inductor generates no code for sim; compile=aot_eager+sim does run"
     return None
 

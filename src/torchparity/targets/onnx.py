@@ -1,6 +1,6 @@
 """`torch.onnx.export`, run by ONNX Runtime."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -43,6 +43,9 @@ class Onnx(Way):
 
         runner = flat_runner(Marked(module) if self.watcher else module, examples, export, False)
         yield replace(runner, peek=lambda example: _by_module(*programs[-1], example, self.runtime))
+
+    def recipe(self, dynamic: str, spell: Callable[[object], str]) -> list[str]:
+        return [f"call = torch.onnx.export(model, args{dynamic}, dynamo=True, verbose=False)"]
 
     def watched(self, watcher: Watcher) -> Way:
         return replace(self, watcher=watcher)

@@ -49,7 +49,8 @@ def run(request: Request, on: list[str], tell: Progress) -> list[Result]:
         here = [target for target in targets.values() if isinstance(target, Target)]
         require_room(as_module(subject.model), subject.examples, here, not request.no_grad)
         tell("", "running eager", None)
-        shared = _plan(request, subject)
+        with world.within(request.timeout, "running eager"):
+            shared = _plan(request, subject)
         for name in on:
             tell(name, "starting", None)
             if name not in targets:
@@ -114,7 +115,8 @@ def _load(request: Request, on: list[str]) -> tuple[Subject, dict[str, Target | 
         for name in here:
             _target(name, request)
     given = request.inputs, request.shape, request.init, request.weights, request.seed
-    subject = Subject.load(request.model, request.args, request.kwargs, *given)
+    with world.within(request.timeout, "loading the model", request.subject.startswith("hf:")):
+        subject = Subject.load(request.model, request.args, request.kwargs, *given)
     targets = {name: _target(name, request) for name in here}
     if process.in_worker() and here != on:
         with suppress(UsageError):  # another backend has torch's one slot
