@@ -19,10 +19,12 @@ PLANTS = {
     "int64_t classes = 10) {": 'int64_t classes = 10, std::string plant = "") {fault = plant;',
     ".eps(1e-5)": '.eps(fault == "eps" ? 1e-4 : 1e-5)',
     "torch::relu(bn1(conv1(x)))": (
-        'fault == "activation" && shortcut ? torch::gelu(bn1(conv1(x))) : torch::relu(bn1(conv1(x)))'
+        'fault == "activation" && shortcut ? bn1(conv1(x)).tanh() : bn1(conv1(x)).relu()'
     ),
     'register_module("conv2"': 'if (fault != "register" || stride == 1) register_module("conv2"',
-    "proj(mixed)": '(fault == "transposed" ? mixed.matmul(proj->weight) + proj->bias : proj(mixed))',
+    "proj(mixed)": (
+        '(fault == "transposed" ? mixed.matmul(proj->weight) + proj->bias : proj(mixed))'
+    ),
     "nn::Linear(2 * width, classes)": (
         'fault == "shape" ? nn::Linear(classes, 2 * width) : nn::Linear(2 * width, classes)'
     ),
@@ -124,7 +126,9 @@ def test_the_other_mode_is_checked_too():
     assert any("dropout is not registered" in note for note in result.notes)
 
 
-@pytest.mark.parametrize(("fault", "name"), [("init", "init.gate.weight"), ("attribute", "option.gain")])
+@pytest.mark.parametrize(
+    ("fault", "name"), [("init", "init.gate.weight"), ("attribute", "option.gain")]
+)
 def test_construction_is_a_note_unless_it_is_strict(fault, name):
     lenient, strict = mixer(fault), mixer(fault, strict_init=True)
     assert lenient.status == "pass" and any(name in note for note in lenient.notes)
@@ -190,8 +194,8 @@ def test_a_compile_error_is_one_line_and_an_edited_header_is_noticed(tmp_path):
     (tmp_path / "net.cpp").write_text(
         '#include <torch/torch.h>\n#include "scale.h"\n'
         "struct Net : torch::nn::Module {\n"
-        "  Net(int in, int out) : fc(register_module(\"fc\", torch::nn::Linear(in, out))) {}\n"
-        "  std::tuple<at::Tensor, at::Tensor> forward(at::Tensor& x) { return {fc(x), x.mul_(S)}; }\n"
+        '  Net(int in, int out) : fc(register_module("fc", torch::nn::Linear(in, out))) {}\n'
+        "  std::vector<at::Tensor> forward(at::Tensor& x) { return {fc(x), x.mul_(S)}; }\n"
         "  torch::nn::Linear fc;\n};\n"
     )
 
@@ -205,7 +209,11 @@ def test_a_compile_error_is_one_line_and_an_edited_header_is_noticed(tmp_path):
 
     def run(header):
         (tmp_path / "scale.h").write_text(header)
-        options = {"init": {"inputs": 3, "outputs": 2}, "no_grad": True, "cpp_flags": ["-DTWO=2"]}
+        options = {
+            "init": {"inputs": 3, "outputs": 2},
+            "no_grad": True,
+            "cpp_flags": ["-DTWO=2", "-std=c++17"],
+        }
         return check(Net, (torch.randn(3),), on=f"cpp={tmp_path}/net.cpp:Net", **options).results[0]
 
     assert run("#define S TWO").status == "pass"

@@ -10,7 +10,7 @@ from torchparity.cpp.declarations import Class, Declarations, Signature, Variabl
 from torchparity.cpp.errors import CppMisfit
 from torchparity.cpp.tokens import UNKNOWN, literal
 
-_KINDS = {str: "kText", list: "kList", tuple: "kList", dict: "kDict"}
+_KINDS: dict[type, str] = {str: "kText", list: "kList", tuple: "kList", dict: "kDict"}
 
 
 def for_forward(

@@ -54,21 +54,21 @@ def _build_runner(folder: Path) -> list[Path]:
     records = dict.fromkeys(each.options for each in classes if each.options)
     source = folder / "runner.cpp"
     source.write_text(rendered("runner.cpp.j2", classes=classes, records=records))
-    toolchain.run(
-        [
-            *(*toolchain.flags(), "-I", toolchain.NATIVE, source, "-o", folder / "runner"),
-            *("-rdynamic", *_libtorch(), "-ldl"),
-        ],
-        folder,
-    )
+    libtorch = [
+        "-L",
+        str(toolchain.LIBRARIES),
+        "-ltorch_cpu",
+        "-lc10",
+        *_rpath(toolchain.LIBRARIES),
+    ]
+    linking = [*libtorch, "-ldl", "-rdynamic", "-Wl,--allow-shlib-undefined"]
+    unit = ["-I", str(toolchain.NATIVE), str(source), "-o", str(folder / "runner")]
+    toolchain.run([*toolchain.flags(), *unit, *linking], folder)
     return []
 
 
-def _libtorch() -> list[str | Path]:
-    return [
-        *("-L", toolchain.LIBRARIES, "-ltorch_cpu", "-lc10", "-Wl,--allow-shlib-undefined"),
-        *("-Xlinker", "-rpath", "-Xlinker", toolchain.LIBRARIES),
-    ]
+def _rpath(folder: Path) -> list[str]:
+    return ["-Xlinker", "-rpath", "-Xlinker", str(folder)]  # `-Wl` would split it at commas
 
 
 def _build_prelude(folder: Path) -> list[Path]:
@@ -86,7 +86,7 @@ def library(glue: str, port: Path, others: Sequence[Path], flags: Sequence[str])
     compiling = [flag for flag in flags if not flag.startswith(_LINKER_FLAGS)]
     compiling = [flag for flag in compiling if flag.startswith("-") or not flag.endswith(_LINKED)]
     units = [(port, glue), *((source, None) for source in others)]
-    objects = [_object(source, text, compiling) for source, text in units]
+    objects = [compiled(source, text, compiling) for source, text in units]
     link = partial(_link, objects, flags)
     return cache.built("port", cache.digest(objects, flags, _context(flags)), link) / "port.so"
 
@@ -96,7 +96,7 @@ def _context(flags: Sequence[str]) -> tuple[str, Path | None]:
     return toolchain.identity(), Path.cwd() if flags else None
 
 
-def _object(source: Path, glue: str | None, flags: Sequence[str]) -> Path:
+def compiled(source: Path, glue: str | None, flags: Sequence[str]) -> Path:
     def build(folder: Path) -> Iterator[Path]:
         unit: list[str | Path] = [source]
         if glue is not None:
@@ -123,7 +123,7 @@ def _link(objects: list[Path], flags: Sequence[str], folder: Path) -> Iterator[P
     # The runner has libtorch already. The port's own functions come before any of the same name.
     options = ["-shared", "-Wl,-Bsymbolic-functions", "-Wl,-z,lazy"]
     searched = folders_in(flags, ("-L",))
-    paths = [word for path in searched for word in ("-Xlinker", "-rpath", "-Xlinker", str(path))]
+    paths = [word for path in searched for word in _rpath(path)]
     toolchain.run(
         [*objects, *options, *flags, *paths, "-L", toolchain.LIBRARIES, "-o", folder / "port.so"],
         folder,

@@ -15,6 +15,7 @@ from torchparity.cpp.declarations import Class, Declarations, Signature, bare
 
 _SPEC = re.compile(r"(.+?):((?:::)?\w+(?:::\w+)*(?:<[\w:<>\- ]*>)?)", re.DOTALL)
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
+_MODULE = re.compile(r"Module|Cloneable|Impl\b")
 _GUESSES = {
     r"optional<.*Tensor": "std::optional<at::Tensor>",
     r"vector<.*Tensor|TensorList": "std::vector<at::Tensor>",
@@ -57,7 +58,9 @@ class Port:
             except OSError as error:
                 raise UsageError(f"cannot read {file}: {error.strerror}") from error
             folders = [file.parent, *building.folders_in(self.flags, ("-iquote", "-I"))]
-            for name in _INCLUDE.findall(texts[file]):
+            # Reading on into a library such as Eigen would take longer than the compiler does.
+            is_own = file == self.file or file.parent == self.file.parent or "torch" in texts[file]
+            for name in _INCLUDE.findall(texts[file]) if is_own else ():
                 found = [path.resolve() for f in folders if (path := f / name).is_file()]
                 pending += found[: not name.startswith(("torch/", "ATen/", "c10/"))]
         return texts
@@ -123,8 +126,22 @@ class Port:
             scope="".join(f"::{space}" for space in spaces if space),
         )
 
+    def _relevant(self) -> list[Class]:
+        """Modules, what is declared beside them, and the structs that these hold or are given."""
+        known = self.known
+        bases = {
+            c: " ".join(b for kin in known.lineage(c) for b in kin.bases) for c in known.classes
+        }
+        files = {self.file, *(Path(c.file) for c in known.classes if _MODULE.search(bases[c]))}
+        found = [cls for cls in known.classes if Path(cls.file) in files]
+        for cls in found:
+            used = [*cls.fields, *(p for each in cls.constructors + cls.forwards for p in each)]
+            named = dict.fromkeys([cls.outer, *(known.find(variable.type) for variable in used)])
+            found += [other for other in named if other and other not in found]
+        return found
+
     def _classes(self) -> Iterator[dict[str, Any]]:
-        classes = self.known.classes
+        classes = self._relevant()
         for number, cls in enumerate(classes):
             outermost, inner = cls, ""
             while outermost.outer:

@@ -4,7 +4,7 @@ import inspect
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -108,9 +108,13 @@ def is_stock(cls: type) -> bool:
     return getattr(nn, cls.__name__, None) is cls
 
 
-@cache
 def parameters(cls: type) -> Mapping[str, inspect.Parameter]:
     """The options of a class's constructor, whoever wrote it."""
+    return _parameters(cls)
+
+
+@lru_cache(maxsize=256)
+def _parameters(cls: type) -> Mapping[str, inspect.Parameter]:
     constructor = inspect.getattr_static(cls, "__init__")
     if issubclass(cls, nn.RNNBase) and is_stock(cls):  # they take *args
         constructor = next(iter(typing.get_overloads(constructor)), constructor)

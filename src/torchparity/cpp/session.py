@@ -51,9 +51,11 @@ class _Process:
             self._log = stack.enter_context(tempfile.TemporaryFile("a+b", buffering=0))
             try:
                 command = [str(runner), str(theirs_in), str(theirs_out)]
-                streams = {"stdout": self._log, "stderr": self._log}
+                # Its idle threads would otherwise keep the cores that eager needs next.
+                environment = {"OMP_WAIT_POLICY": "PASSIVE", **os.environ}
+                options = {"stdout": self._log, "stderr": self._log, "env": environment}
                 self._child = stack.enter_context(
-                    children.running(command, pass_fds=(theirs_in, theirs_out), **streams)
+                    children.running(command, pass_fds=(theirs_in, theirs_out), **options)
                 )
             finally:
                 os.close(theirs_in)

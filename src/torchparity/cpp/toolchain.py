@@ -1,6 +1,7 @@
 """The system's C++ compiler, set up for the installed torch."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -60,6 +61,11 @@ def flags() -> list[str]:
         *("-isystem", str(headers.TORCH / "include"), "-isystem", str(headers.API)),
         *("-isystem", str(INCLUDE), "-fdiagnostics-color=never"),
     ]
+
+
+def is_usable(flag: str) -> bool:
+    """A project's flags often ask for an older C++ than the runner's headers need."""
+    return not re.fullmatch(r"-std=(c|gnu)\+\+1.", flag)
 
 
 def identity() -> str:

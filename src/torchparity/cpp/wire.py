@@ -11,6 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 from torchparity.core.errors import Uncheckable
 from torchparity.cpp.tokens import UNKNOWN
@@ -55,7 +56,7 @@ def _encode(value: Any, parts: list[bytes | memoryview], sent: dict[int, int]) -
         parts.append(b"f" + struct.pack("=d", value))
     elif isinstance(value, str):
         parts.append(b"s" + _text(value))
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, list | tuple) and not isinstance(value, PackedSequence):
         parts.append(b"l" + _integers(len(value)))
         for item in value:
             _encode(item, parts, sent)

@@ -15,6 +15,7 @@ from torchparity.core.reference import Reference
 from torchparity.core.result import Culprit
 from torchparity.core.target import Target
 from torchparity.core.trial import Trial
+from torchparity.cpp.recipes import is_stock
 from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.follow import Place
 from torchparity.locate.modules import Invocation, invocations
@@ -101,21 +102,21 @@ class TwinSearch:
             self._blame(node, answer, f"it raises {one_line(root_cause(answer.error))}")
             return
         if parted and parted.step and node.children:
-            step = parted.step
-            path = ".".join(filter(None, [node.path, step.module]))
+            first = parted.step
+            path = ".".join(filter(None, [node.path, first.module]))
             has_weights = (
                 next(self._trial.module.get_submodule(path).parameters(), None) is not None
             )
             while path not in self._way.matching.modules and not has_weights:
                 path = parent(path)
             detail = "this is the first value that the twin does not compute"
-            self._report(Place(path, step.op, step.site or node.site), node.path, detail)
+            self._report(Place(path, first.op, first.site or node.site), node.path, detail)
             return
         steps = Tape(node.trial(self._trial), self._target).steps
         step = parted.step if parted else None
-        step = step or (
-            steps[-1] if len({(s.op, s.site) for s in steps if s.outputs}) == 1 else None
-        )
+        is_layer = is_stock(type(node.module)) and not node.children
+        if not step and steps and (is_layer or len(steps) == 1):
+            step = steps[-1]
         site = (step.site if step else None) or node.site
         owner = ".".join(filter(None, [node.path, _owner(answer)]))
         place = Place(owner, step.op if step else None, site, answer.phase_is_backward)

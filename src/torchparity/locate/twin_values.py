@@ -88,7 +88,7 @@ def _sources(steps: list[Step]) -> list[list[tuple[int, Value]]]:
     sources = []
     for index, step in enumerate(steps):
         inputs = list(step.inputs.values())
-        varying = [v for v in inputs if v.key not in constant]
+        varying = [v for v in inputs if v.key not in constant and v.data.dtype != torch.bool]
         varying = [v for v in varying if not isinstance(v.data, torch.nn.Parameter)]
         made = [*step.written, *(value.key for value in step.outputs.values())]
         sources.append(

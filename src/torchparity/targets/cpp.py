@@ -72,10 +72,10 @@ class _CppTwin(Twin):
         name = type.replace("(anonymous namespace)::", "")
         stock = re.fullmatch(r"torch::nn::(\w+)Impl", name)
         declared = None if stock else self._known.find(name)
-        site = declared and Site(declared.file, declared.line)
+        site = Site(declared.file, declared.line) if declared else None
         shown = name.removesuffix("Impl") if stock else name
         fields = fields if isinstance(fields, dict) else {}
-        return Part(shown, fields, stock and stock[1], site, unregistered)
+        return Part(shown, fields, stock and stock[1], site, () if stock else unregistered)
 
     def _overloads(self, part: Part) -> list[Signature]:
         if part.stock:
@@ -208,7 +208,10 @@ class PortTwin(_CppTwin):
         way._port = replace(
             self._port,
             sources=tuple(source for source in sources if source != self._port.file),
-            flags=(*(f"-I{folder}" for folder in folders), *options.cpp_flags),
+            flags=(
+                *(f"-I{folder}" for folder in folders),
+                *filter(toolchain.is_usable, options.cpp_flags),
+            ),
         )
         way._known, _ = way._port.known, way._port.root  # which refuses a wrong name at once
         return way

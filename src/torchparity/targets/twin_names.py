@@ -1,9 +1,9 @@
 """Matching the names of a model's parameters, buffers and submodules to those of its twin."""
 
-import difflib
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -155,9 +155,9 @@ class Matching:
             self.part(".".join(path.split(".")[:n])) for n in range(path.count(".") + 1, -1, -1)
         )
         site = next((part.site for part in holders if part and part.site), None)
-        where = (site.file, site.line) if site else (None, None)
+        file, line, source = (site.file, site.line, site.source) if site else (None, None, None)
         kind = type_name(self.model.get_submodule(path))
-        return Culprit(path, None, "forward", *where, kind, site and site.source, detail=detail)
+        return Culprit(path, None, "forward", file, line, kind, source, detail=detail)
 
     def inspection(self) -> Inspection:
         found = [*self._mismatches(), *self._extras()]
@@ -174,6 +174,18 @@ class Matching:
     def _unmatched(self) -> list[str]:
         used = {id(self._theirs[name]) for name in self.names.values()}
         return [name for name, tensor in self._theirs.items() if id(tensor) not in used]
+
+    @cached_property
+    def _likely(self) -> dict[str, str]:
+        """A guess at what each missing tensor is called: the next spare one of its shape."""
+        spare, guesses = self._unmatched(), {}
+        for name in filter(lambda name: name not in self.names, self._ours):
+            alike = [n for n in spare if self._theirs[n].shape == self._ours[name].shape]
+            named = [n for n in alike if n.rpartition(".")[2] == name.rpartition(".")[2]]
+            if alike:
+                guesses[name] = (named or alike)[0]
+                spare.remove(guesses[name])
+        return guesses
 
     def _mismatches(self) -> Iterator[tuple[str, Difference]]:
         there = self.layout.language
@@ -206,9 +218,8 @@ class Matching:
             word = renamed(path, self._rename, ()).rpartition(".")[2]
             if word in {member.strip("_") for member in holder.unregistered}:
                 return path, f"{holder.type} never passes its member {word} to register_module"
-        alike = [n for n in self._unmatched() if self._theirs[n].shape == self._ours[name].shape]
-        if near := difflib.get_close_matches(name, alike, n=1, cutoff=0):
-            return path, f"{absent}, but it has {near[0]}: try --rename {_rule(name, near[0])}"
+        if near := self._likely.get(name):
+            return path, f"{absent}, but it has {near}: try --rename {_rule(name, near)}"
         call = "buffer" if self._is_buffer(name) else "parameter"
         call = call if path in self.modules else "module"
         return path, absent + f": is a call of register_{call} missing?" * (there == "C++")

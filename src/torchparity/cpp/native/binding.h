@@ -36,7 +36,8 @@ Value forward_with(T& module, const Value& arguments, Parameters<P...>, std::ind
 
 // Calls with as many parameters as there are arguments, so that C++ supplies its own defaults.
 template <class T, class... Taken, class... Rest>
-Value forward_some(T& module, const Value& arguments, Parameters<Taken...> taken, Parameters<Rest...>) {
+Value forward_some(
+    T& module, const Value& arguments, Parameters<Taken...> taken, Parameters<Rest...>) {
   if constexpr (requires { module.forward(std::declval<Taken>()...); }) {
     if (arguments.size() == sizeof...(Taken)) {
       return forward_with(module, arguments, taken, std::index_sequence_for<Taken...>());

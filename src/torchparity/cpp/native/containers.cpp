@@ -89,13 +89,17 @@ Module* make_module_list(const Value& options) {
 
 Module* make_module_dict(const Value& options) {
   std::vector<std::pair<std::string, std::shared_ptr<Module>>> members;
-  each_member(options, [&](const std::string& name, auto module) { members.emplace_back(name, module); });
+  each_member(options, [&](const std::string& name, auto module) {
+    members.emplace_back(name, module);
+  });
   return new nn::ModuleDictImpl(members);
 }
 
 Module* make_parameter_list(const Value& options) {
   auto* list = new nn::ParameterListImpl();
-  for (const auto& member : options.at("members").items) list->append(member.tensor().requires_grad_());
+  for (const auto& member : options.at("members").items) {
+    list->append(member.tensor().requires_grad_());
+  }
   return list;
 }
 

@@ -26,7 +26,8 @@ struct Trace {
   static std::unique_ptr<at::ObserverContext> enter(const at::RecordFunction& op) {
     if (std::string_view(op.name()) == "aten::bernoulli_" && op.inputs()[1].isDouble()) {
       const at::Tensor& mask = op.inputs()[0].toTensor();
-      masks.add(write(std::tuple(op.inputs()[1].toDouble(), mask.sizes().vec(), mask.strides().vec())));
+      double rate = op.inputs()[1].toDouble();
+      masks.add(write(std::tuple(rate, mask.sizes().vec(), mask.strides().vec())));
     }
     ++depth;
     return nullptr;
@@ -68,9 +69,10 @@ struct NoDropout {
     auto key = device.is_cuda() ? c10::DispatchKey::AutogradCUDA
         : device.is_xpu()       ? c10::DispatchKey::AutogradXPU
                                 : c10::DispatchKey::AutogradCPU;
-    for (std::string name : {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}) {
-      for (const auto& op : {name, name + "_"}) {
-        library.impl(op.c_str(), torch::dispatch(key, torch::CppFunction::makeFromBoxedFunction<first>()));
+    for (std::string kind : {"", "feature_", "alpha_", "feature_alpha_"}) {
+      for (const auto& op : {kind + "dropout", kind + "dropout_"}) {
+        auto kernel = torch::CppFunction::makeFromBoxedFunction<first>();
+        library.impl(op.c_str(), torch::dispatch(key, std::move(kernel)));
       }
     }
   }
@@ -79,7 +81,7 @@ struct NoDropout {
   }
   void require_no_draws() const {
     if (!generator.get_state().equal(before)) {
-      throw Unsupported("C++ cannot make eager's random draws here, and only dropout can be left out");
+      throw Unsupported("C++ cannot make eager's random draws here, and they are not dropout");
     }
   }
 };

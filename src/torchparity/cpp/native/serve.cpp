@@ -1,4 +1,4 @@
-// Part of the runner: the requests that Python makes. It builds and runs modules, and judges nothing.
+// Part of the runner: the requests that Python makes. It runs modules, and judges nothing.
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/MemoryOverlap.h>
@@ -118,7 +118,9 @@ class Server {
     at::globalContext().setAllowTF32CuBLAS(request.at("tf32").integer());
     inputs_.clear();
     outputs_.clear();
-    for (const auto& input : request.at("differentiated").items) inputs_.push_back(leaf(input.data));
+    for (const auto& input : request.at("differentiated").items) {
+      inputs_.push_back(leaf(input.data));
+    }
     std::vector<int64_t> versions;
     for (const auto& input : request.at("inputs").items) versions.push_back(input.data._version());
 

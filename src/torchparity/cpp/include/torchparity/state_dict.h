@@ -100,7 +100,7 @@ class Unpickler {
     return last(stack_.size() - mark);
   }
 
-  void push_tuple(Items items) { stack_.emplace_back(c10::ivalue::Tuple::create(std::move(items))); }
+  void push_tuple(const Items& items) { stack_.emplace_back(c10::ivalue::Tuple::create(items)); }
 
   static c10::IValue empty_dict() {
     return c10::impl::GenericDict(c10::AnyType::get(), c10::AnyType::get());
@@ -135,10 +135,12 @@ class Unpickler {
     if (name == "OrderedDict") return empty_dict();
     if (name == "_rebuild_parameter") return arguments.at(0);
     if (name != "_rebuild_tensor_v2") return {};
-    std::vector<int64_t> sizes, strides;
-    for (const auto& size : arguments.at(2).toTupleRef().elements()) sizes.push_back(size.toInt());
-    for (const auto& step : arguments.at(3).toTupleRef().elements()) strides.push_back(step.toInt());
-    return arguments.at(0).toTensor().as_strided(sizes, strides, arguments.at(1).toInt());
+    auto integers = [&](size_t place) {
+      std::vector<int64_t> list;
+      for (const auto& n : arguments.at(place).toTupleRef().elements()) list.push_back(n.toInt());
+      return list;
+    };
+    return arguments.at(0).toTensor().as_strided(integers(2), integers(3), arguments.at(1).toInt());
   }
 
   caffe2::serialize::PyTorchStreamReader archive_;
