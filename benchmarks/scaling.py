@@ -87,9 +87,8 @@ def main():
     for target in ("bf16", "export", "compile=wrong_sine"):
         for layers in ("10", "100", "1000"):
             row("depth", layers, target)
-    print(
-        "\n| Parameters, billions | Weights, GB | Peak, GB | Ratio | Time, s |\n|---|---|---|---|---|"
-    )
+    print("\n| Parameters, billions | Weights, GB | Peak, GB | Ratio | Time, s |")
+    print("|---" * 5 + "|")
     row("billion")
 
 

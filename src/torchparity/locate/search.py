@@ -14,7 +14,7 @@ from torchparity.core.judge import Tolerance
 from torchparity.core.observe import Peek
 from torchparity.core.recorder import Step
 from torchparity.core.result import Culprit
-from torchparity.core.sites import Site, sites_in
+from torchparity.core.sites import Site, site_of, sites_in
 from torchparity.core.target import Target
 from torchparity.core.trial import Trial, is_torchs, type_name
 from torchparity.locate.asking import CLEAR, Answer, Asker
@@ -115,6 +115,8 @@ class Search:
             self._report(node, sighting.module or "", sighting.op, sighting.site, answer, how)
         elif answer.error and (step := _named_in(answer.error, tape.steps)):
             self._blame(node, step, answer, None)
+        elif answer.error and (site := site_of(root_cause(answer.error))):
+            self._report(node, "", "Python code", site, answer, _raising(answer.error))
         elif is_torchs(node.module) and count > 2 and not isinstance(node.module, nn.Sequential):
             how = "it fails as a whole, in a fused kernel or in torch's own Python"
             self._report(node, "", type_name(node.module), None, answer, how)

@@ -47,10 +47,12 @@ def run(request: Request, on: list[str], tell: Progress) -> list[Result]:
         tell("", "loading the model", None)
         subject, targets = _load(request, on)
         here = [target for target in targets.values() if isinstance(target, Target)]
-        require_room(as_module(subject.model), subject.examples, here, not request.no_grad)
+        backward = not here or any("gradients" not in target.way.missing for target in here)
+        planned = request if backward else replace(request, no_grad=True)
+        require_room(as_module(subject.model), subject.examples, here, not planned.no_grad)
         tell("", "running eager", None)
         with world.within(request.timeout, "running eager"):
-            shared = _plan(request, subject)
+            shared = _plan(planned, subject)
         for name in on:
             tell(name, "starting", None)
             if name not in targets:
