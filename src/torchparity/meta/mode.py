@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 import torch
-from torch.nn.parameter import UninitializedTensorMixin
 from torch.overrides import TorchFunctionMode
 
 from torchparity._torch import meta_modes
@@ -58,6 +57,7 @@ class MetaTensorMode:
         self._entered.pop().close()
 
 
+_LAZY = torch.nn.UninitializedParameter, torch.nn.UninitializedBuffer
 _LOCK = threading.Lock()
 _ORIGINALS: list[list[tuple[Any, str, Any]]] = []
 
@@ -88,7 +88,7 @@ class _Devices(TorchFunctionMode):
         self._inside: Any = None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if types and issubclass(types[0], UninitializedTensorMixin):
+        if types and issubclass(types[0], _LAZY):
             return _on_placeholder(func, *args, **(kwargs or {}))
         if func in _WATCHED or kwargs:
             if func in _SPECIAL:
@@ -219,4 +219,4 @@ class _ExceptInFusedLayers:
         return no_torch_function if fused else _outside_mode
 
 
-MetaTensor.__torch_function__ = _ExceptInFusedLayers()  # type: ignore[assignment]
+MetaTensor.__torch_function__ = _ExceptInFusedLayers()

@@ -9,7 +9,7 @@ from torchparity._torch.meta_ops import Schema
 from torchparity._torch.meta_tensors import set_lazy_bits, share_storage
 from torchparity.meta import errors
 from torchparity.meta.layout import Layout, dense, layout, read
-from torchparity.meta.tensor import Known, MetaTensor, blank, has_values, is_small
+from torchparity.meta.tensor import Known, MetaTensor, blank, is_small
 
 
 def relayout(tensor: MetaTensor, wanted: Layout) -> None:
@@ -17,7 +17,7 @@ def relayout(tensor: MetaTensor, wanted: Layout) -> None:
     with unobserved():
         old = tensor.untyped_storage()
         if wanted.extent * tensor.itemsize > old.nbytes():
-            if has_values(tensor) and is_small(wanted) and not tensor._known.real:  # type: ignore[union-attr]
+            if (known := tensor._known) and known.valid and not known.real and is_small(wanted):
                 size = old.nbytes()
                 old.resize_(wanted.extent * tensor.itemsize)
                 old[size:].fill_(0)

@@ -79,11 +79,11 @@ class MetaTensor(torch.Tensor):
     def device(self) -> torch.device:  # type: ignore[override]
         return self._layout.device
 
-    is_cpu = property(lambda self: self.device.type == "cpu")  # type: ignore[assignment]
-    is_cuda = property(lambda self: self.device.type == "cuda")  # type: ignore[assignment]
-    is_meta = property(lambda self: self.device.type == "meta")  # type: ignore[assignment]
-    is_mps = property(lambda self: self.device.type == "mps")  # type: ignore[assignment]
-    is_xpu = property(lambda self: self.device.type == "xpu")  # type: ignore[assignment]
+    is_cpu = property(lambda self: self.device.type == "cpu")
+    is_cuda = property(lambda self: self.device.type == "cuda")
+    is_meta = property(lambda self: self.device.type == "meta")
+    is_mps = property(lambda self: self.device.type == "mps")
+    is_xpu = property(lambda self: self.device.type == "xpu")
 
     def get_device(self) -> int:
         return -1 if self.device.index is None else self.device.index
@@ -128,7 +128,7 @@ class MetaTensor(torch.Tensor):
     def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
         return _readable(self, "__dlpack__").__dlpack__(*args, **kwargs)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, **_: Any) -> Any:
         with meta_tensors.without_torch_function():
             parts = [f"size={tuple(self.shape)}", f"dtype={self.dtype}"]
             if has_values(self) and self.numel() <= 16:

@@ -10,6 +10,7 @@ from torchparity.meta.layout import dense
 from torchparity.meta.tensor import MetaTensor, blank, imitate
 
 T = TypeVar("T")
+_TABLES = frozenset(k for k, v in vars(torch.nn.Module()).items() if isinstance(v, dict | set))
 
 
 def twin(tensor: torch.Tensor, values: bool = True, device: Any = None) -> MetaTensor:
@@ -43,6 +44,19 @@ class _Twins(Copier):
         super().__init__()
         self._device, self._floats, self._dtype = device, floats, dtype
         self._shared: dict[int, MetaTensor] = {}
+
+    def _copy(self, value: Any) -> Any:
+        if not isinstance(value, torch.nn.Module) or isinstance(value, torch.jit.ScriptModule):
+            return super()._copy(value)
+        # Most of a module is empty tables of hooks, which nothing else refers to.
+        copy = self._memo[id(value)] = object.__new__(type(value))
+        vars(copy).update(
+            {
+                name: type(part)() if name in _TABLES and not part else self.copy(part)
+                for name, part in vars(value).items()
+            }
+        )
+        return copy
 
     def tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         if torch.nn.parameter.is_lazy(tensor):

@@ -1,8 +1,10 @@
 """`profile`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
@@ -58,33 +60,48 @@ def profile(
         raise UsageError(f"autocast takes fp16 or bf16, not {autocast}")
     name = model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__)
 
-    with world.preserved():
+    with world.preserved(), _without_collections():
         loaded = subject.load(model, args, kwargs, inputs, shape, init)
         module, example = subject.copies(*loaded, place, _dtype(dtype))
         if train is not None or eval:
             module.train(bool(train))
-        tensors = [*module.parameters(), *example.tensors().values()]
+        tensors = [*islice(module.parameters(), 1), *example.tensors().values()]
         place = place or (tensors[0].device if tensors else torch.device("cpu"))
         make_optimizer = _optimizer(optimizer, place)
         with MetaTensorMode(), torch.set_grad_enabled(grad):
             casting = torch.autocast(_autocast_kind(place), low) if low else nullcontext()
             record = step.run(module, example, casting, loss, make_optimizer)
+        moments = summary.timeline(record)
+        modules, by_op = summary.modules(record, depth), summary.flops_by_op(record)
 
     words = ["forward and backward" if record.had_backward else "inference"]
     if record.optimizer_name:
         words = [f"training step with {record.optimizer_name}"]
     words.append("train mode" if module.training else "eval mode")
-    words += sorted({dtype_name(t.dtype) for t in tensors if t.is_floating_point()})
+    words += sorted(
+        {dtype_name(t.dtype) for t in record.parameters or tensors if t.is_floating_point()}
+    )
     words += [f"autocast to {dtype_name(low)}"] if low else []
-    moments = summary.timeline(record)
     return Profile(
         name,
         ", ".join([*words, f"on {place}"]),
-        summary.modules(module, record, depth),
+        modules,
         max(moments, key=lambda moment: moment.memory.total),
         moments,
-        *summary.flops_by_op(record),
+        *by_op,
     )
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """So that the peak does not depend on when Python looks for cycles. It is faster, too."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _device(given: str | torch.device | None) -> torch.device | None:

@@ -23,6 +23,8 @@ OUTSIDE = None
 @dataclass
 class Record:
     meter: Meter
+    modules: dict[str, nn.Module]
+    parameters: list[nn.Parameter] = field(default_factory=list)
     calls: Counter[str] = field(default_factory=Counter)
     shapes: dict[str, list[tuple[int, ...]]] = field(default_factory=dict)
     weights: list[Allocation] = field(default_factory=list)
@@ -43,10 +45,9 @@ def run(
 ) -> Record:
     """The output stays alive until the end, as it does in a training loop."""
     meter = Meter()
-    record = Record(meter)
+    record = Record(meter, dict(model.named_modules()))
     _watch_modules(model, record)
-    record.weights = _weights(model, meter)
-    lazy = any(isinstance(m, nn.modules.lazy.LazyModuleMixin) for m in model.modules())
+    lazy = _track_weights(record)
     for tensor in example.tensors().values():
         meter.track(tensor)
     with meter:
@@ -56,9 +57,10 @@ def run(
         record.had_backward = total is not None and total.requires_grad
         if total is not None and record.had_backward:
             total.backward()
-        record.weights += _weights(model, meter) if lazy else []
-        learning = [p for p in model.parameters() if p.grad is not None]
-        record.gradients = [meter.track(p.grad) for p in learning]  # type: ignore[arg-type]
+        if lazy:
+            _track_weights(record)
+        gradients = {p: gradient for p in record.parameters if (gradient := p.grad) is not None}
+        record.gradients, learning = [*map(meter.track, gradients.values())], list(gradients)
         if optimizer and learning:
             record.optimizer_from = len(meter.steps)
             stepping = optimizer(learning)
@@ -69,9 +71,19 @@ def run(
     return record
 
 
-def _weights(model: nn.Module, meter: Meter) -> list[Allocation]:
-    state = (*model.parameters(), *model.buffers())
-    return [meter.track(t, free=True) for t in state if not nn.parameter.is_lazy(t)]
+def own_parameters(module: nn.Module) -> list[nn.Parameter]:
+    """As `parameters(recurse=False)`, which takes ten times as long."""
+    return [parameter for parameter in module._parameters.values() if parameter is not None]
+
+
+def _track_weights(record: Record) -> bool:
+    """Say whether some are lazy, and have yet to be made."""
+    modules = record.modules.values()
+    record.parameters = list({id(p): p for m in modules for p in own_parameters(m)}.values())
+    buffers = [b for m in modules for b in m._buffers.values() if b is not None]
+    made = [t for t in (*record.parameters, *buffers) if not nn.parameter.is_lazy(t)]
+    record.weights = [record.meter.track(tensor, free=True) for tensor in made]
+    return len(made) < len(record.parameters) + len(buffers)
 
 
 def _default_loss(output: Any) -> torch.Tensor | None:
@@ -99,7 +111,7 @@ def _watch_modules(model: nn.Module, record: Record) -> None:
             if name not in record.shapes:
                 record.shapes[name] = [tuple(t.shape) for t in nest.tensors(output).values()]
 
-    for name, module in model.named_modules():
+    for name, module in record.modules.items():
         if not isinstance(module, torch.jit.ScriptModule):
             module.register_forward_pre_hook(partial(enter, name), prepend=True)
             # A checkpoint ends its second run with an exception.

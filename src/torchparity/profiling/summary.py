@@ -1,32 +1,29 @@
 """From a meter's records to the tree of modules and the memory timeline."""
 
 from collections import Counter
-from collections.abc import Iterator
+from operator import add
 
 import numpy as np
 from torch import nn
 
 from torchparity.core.trial import type_name
+from torchparity.meta.tensor import layout_of
 from torchparity.profiling.result import Memory, ModuleProfile, Moment
-from torchparity.profiling.step import OUTSIDE, Record
+from torchparity.profiling.step import OUTSIDE, Record, own_parameters
 
 _MOST_MOMENTS = 400
 
 
-def modules(model: nn.Module, record: Record, depth: int | None) -> list[ModuleProfile]:
-    own: Counter[tuple[object, str]] = Counter()
+def modules(record: Record, depth: int | None) -> list[ModuleProfile]:
+    figures = {name: [0, 0, record.meter.saved[name]] for name in record.modules}
     for step in record.meter.steps:
-        own[step.owner, "backward" if step.backward else "forward"] += step.flops or 0
-    own.update({(owner, "saved"): nbytes for owner, nbytes in record.meter.saved.items()})
-    totals: Counter[tuple[str, str]] = Counter()
-    for (owner, figure), amount in own.items():
-        for name in _lineage(owner) if isinstance(owner, str) else ():
-            totals[name, figure] += amount
-    held: dict[str, dict[int, int]] = {}
-    for path, parameter in model.named_parameters(remove_duplicate=False):
-        numel = 0 if nn.parameter.is_lazy(parameter) else parameter.numel()
-        for name in _lineage(path.rpartition(".")[0]):
-            held.setdefault(name, {})[id(parameter)] = numel
+        if step.flops and isinstance(step.owner, str):
+            figures[step.owner][step.backward] += step.flops
+    held: dict[int, dict[int, int]] = {}
+    for name in reversed(figures):  # children first
+        if name:
+            parent = figures[name.rpartition(".")[0]]
+            parent[:] = map(add, parent, figures[name])
     return [
         ModuleProfile(
             name,
@@ -34,19 +31,22 @@ def modules(model: nn.Module, record: Record, depth: int | None) -> list[ModuleP
             level,
             record.calls[name],
             record.shapes.get(name, []),
-            sum(held.get(name, {}).values()),
-            *(totals[name, figure] for figure in ("forward", "backward", "saved")),
+            sum(_parameters(module, held).values()),
+            *figures[name],
         )
-        for name, module in model.named_modules()
+        for name, module in record.modules.items()
         if (level := name.count(".") + bool(name)) <= (level if depth is None else depth)
     ]
 
 
-def _lineage(name: str) -> Iterator[str]:
-    yield name
-    while name:
-        name = name.rpartition(".")[0]
-        yield name
+def _parameters(module: nn.Module, held: dict[int, dict[int, int]]) -> dict[int, int]:
+    """The sizes of a module's parameters and its children's by id, so that tied ones count once."""
+    if id(module) not in held:
+        made = [p for p in own_parameters(module) if not nn.parameter.is_lazy(p)]
+        sizes = held[id(module)] = {id(p): layout_of(p).numel for p in made}
+        for child in module.children():
+            sizes.update(_parameters(child, held))
+    return held[id(module)]
 
 
 def flops_by_op(record: Record) -> tuple[dict[str, int], list[str]]:

@@ -1,6 +1,6 @@
 """Indexing, where the values of a known index can decide the shape or be out of range."""
 
-from collections.abc import Callable
+from collections.abc import Call
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torchparity._torch.dispatch import unobserved
 from torchparity.meta import errors
 from torchparity.meta.layout import Layout
 from torchparity.meta.rules.table import handler, require, rule
-from torchparity.meta.standins import Call
+from torchparity.meta.standins import Call, like_op
 from torchparity.meta.tensor import has_values
 
 _MASKS = (torch.bool, torch.uint8)
@@ -61,6 +61,9 @@ def _put(call: Call, x: Layout, indices: list[Any], *_: Any) -> Any:
 
 @rule("masked_scatter put")
 def _scatter_flat(call: Call, x: Layout, index: Layout, source: Layout, *_: Any) -> Any:
+    if call.schema.name == "masked_scatter_":
+        require(index.dtype == torch.bool, "masked_scatter_ only supports boolean masks")
+        like_op("masked_fill_.Tensor", x, index, x.new(()))  # checks that the mask fits
     require(x.dtype == source.dtype, "expected self and source to have the same dtype")
     return x if call.schema.written else NotImplemented
 

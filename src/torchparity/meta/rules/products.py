@@ -28,7 +28,7 @@ def _product_and_sum(call: Any, bias: Layout, a: Layout, b: Layout, *rest: Any) 
     if result is not NotImplemented:
         pairs = zip(reversed(bias.shape), reversed(result.shape), strict=False)
         fits = bias.ndim <= result.ndim and all(have in (1, want) for have, want in pairs)
-        fits &= not call.schema.written or bias.shape == result.shape
+        fits &= "self" not in call.schema.written or bias.shape == result.shape
         require(fits, f"cannot add a tensor of size {bias.shape} to one of size {result.shape}")
         require(bias.dtype == a.dtype, f"expected the same dtype, not {bias.dtype} and {a.dtype}")
     return result
@@ -79,6 +79,8 @@ def _grouped(call: Any, a: Layout, b: Layout, offsets: Any, bias: Any, dtype: An
 @rule("cholesky")
 def _cholesky(call: Any, x: Layout, upper: bool) -> Layout:
     require(x.ndim >= 2 and x.shape[-1] == x.shape[-2], "expected batches of square matrices")
+    if call.schema.outs:
+        return x.new(x.shape)
     *outer, rows, columns = x.new(x.shape).strides
     return layout(x.shape, (*outer, columns, rows), x.dtype) if x.numel else x.new(x.shape)
 

@@ -52,6 +52,13 @@ def _cat(call: Call, parts: list[Layout], dim: int) -> Any:
     return dense(shape, dtype, all(part.looks_channels_last() for part in parts))
 
 
+@rule("histogram")
+def _histogram(call: Call, x: Layout, bins: Any, *_: Any) -> Any:
+    edges = bins.numel if isinstance(bins, Layout) else bins + 1
+    require(edges > 1, "bins must be > 0")
+    return x.new((edges - 1,)), x.new((edges,))
+
+
 @restride("_fft_r2c _fft_c2r")
 def _in_the_order_of_a_miniature(call: Call, result: Layout) -> Layout:
     named, x = call.named, call.operands[0]

@@ -15,6 +15,8 @@ def _pool(call: Any, x: Layout, *_: Any) -> Any:
     if not x.numel or not x.dtype.is_floating_point or named.get("divisor_override") == 0:
         return NotImplemented
     require(x.ndim - count in (1, 2), f"expected a {count + 1}-d or {count + 2}-d input")
+    odd = call.schema.name.startswith("max_pool3d") and x.ndim == 4 and x.looks_channels_last()
+    require(not odd, "Unsupported memory format. Supports only ChannelsLast3d, Contiguous")
     settings = (named["kernel_size"], named["stride"] or named["kernel_size"], named["padding"])
     per_axis = [per_dimension(part, count) for part in (*settings, named.get("dilation", [1]))]
     sizes = []
