@@ -1,5 +1,8 @@
 import math
+import tracemalloc
+from unittest import mock
 
+import comparing
 import numpy as np
 import pytest
 import torch
@@ -7,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchparity import UsageError, compare
+from torchparity.core import blocks
 
 sizes = st.integers(1, 3000)
 scales = st.sampled_from([1e-20, 1e-6, 1.0, 1e4, 1e25])
@@ -114,6 +118,7 @@ def test_fixed_tolerance():
     "call",
     [
         lambda: compare(None, None),
+        lambda: compare(torch.ones(2, device="meta"), torch.ones(2)),
         lambda: compare(1.0, 1.0, atol=math.nan),
         lambda: compare(torch.ones(2), torch.ones(2), exact=torch.ones(3)),
     ],
@@ -121,3 +126,54 @@ def test_fixed_tolerance():
 def test_wrong_calls(call):
     with pytest.raises(UsageError):
         call()
+
+
+LAYOUTS = [(), (300,), (7, 90), (200, 2), (3, 5, 4, 6)]
+
+
+@given(
+    st.sampled_from(LAYOUTS),
+    seeds,
+    st.sampled_from([torch.float32, torch.bfloat16, torch.int64, torch.complex64]),
+    st.sampled_from([0.0, 3.0, math.nan, math.inf]),
+    st.sampled_from(["alone", "exact", "tolerance"]),
+)
+def test_blocks_and_strides_change_no_word_of_a_difference(shape, seed, dtype, spoilt, how):
+    exact = randn(shape, seed, 30).to(torch.complex128 if dtype.is_complex else torch.float64)
+    expected, actual = exact.to(dtype), exact.masked_fill(randn(shape, seed + 1) > 0.5, spoilt)
+    actual, flip = actual.to(dtype), list(reversed(range(len(shape))))
+    options = {"exact": {"exact": exact}, "tolerance": {"rtol": 0.1}}.get(how, {})
+    whole = compare(actual, expected, **options)
+    with mock.patch.object(blocks, "BLOCK", 32):
+        for other in (expected, expected.permute(flip).contiguous().permute(flip)):
+            found = compare(actual, other, **options)
+            assert (found and (found.detail, found.map)) == (whole and (whole.detail, whole.map))
+
+
+def test_the_map_shows_where_a_large_tensor_is_wrong():
+    expected = torch.randn(240, 4800)
+    actual = expected.clone()
+    actual[10:20, 100:200] += 1
+    actual[-1, -1] += 1
+    blank = "0" * 48
+    rows = [blank, "09" + blank[2:], *[blank] * 21, blank[1:] + "1"]
+    assert compare(actual, expected).map.rows == rows
+
+
+@pytest.mark.parametrize("case", comparing.CASES)
+def test_large_values_are_judged_in_little_memory(case):
+    actual, expected, options = comparing.CASES[case](torch.randn(1000, 3000))
+    tracemalloc.start()  # which sees numpy's memory, and the profiler torch's
+    with torch.profiler.profile(profile_memory=True) as profiler:
+        found = compare(actual, expected, **options)
+        peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (found is not None) == any(word in case for word in ("wrong", "out of place"))
+    assert max(event.self_cpu_memory_usage for event in profiler.events()) < 2e6
+    assert peak < 10e6
+
+
+def test_the_values_are_left_as_found():
+    actual, expected = torch.ones(3, requires_grad=True), torch.zeros(3)
+    assert compare(actual, expected).kind == "value"
+    assert expected.resize_(100)[:3].tolist() == [0, 0, 0]

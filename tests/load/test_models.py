@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import safetensors.torch
 import torch
@@ -97,3 +99,24 @@ def test_weights_that_do_not_fit_or_are_cut_short(tmp_path):
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(UsageError, match="cannot read"):
         load_weights(nn.Linear(2, 5), path)
+
+
+@pytest.mark.parametrize("statement", ["from layers import", "from .layers import"])
+def test_each_file_gets_its_own_siblings(tmp_path, statement):
+    places = {width: tmp_path / f"modèle {len(statement)} {width}" for width in (2, 3)}
+    for width, folder in places.items():
+        folder.mkdir()
+        (folder / "layers.py").write_text(f"WIDTH = {width}")
+        (folder / "net v1.2.py").write_text(
+            f"{statement} WIDTH\ndef width(x):\n    {statement} WIDTH as LATE\n"
+            "    return WIDTH, LATE"
+        )
+    for width in (2, 3, 2):
+        assert models.build(f"{places[width]}/net v1.2.py:width", None)[0](0) == (width, width)
+
+
+def test_a_file_that_was_edited_is_read_again(tmp_path):
+    for number in (1, 2):
+        (path := tmp_path / "edited.py").write_text(f"def model(x): return {number}")
+        os.utime(path, ns=(number, number))
+        assert models.build(f"{path}:model", None)[0](0) == number

@@ -131,3 +131,16 @@ def test_files_as_people_save_them(tmp_path, edit):
 def test_refusals(text, message):
     with pytest.raises(UsageError, match=message):
         table(text).validate(["sim"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_update_keeps_the_encoding_and_the_alignment(tmp_path, encoding):
+    text = ("# Parité\n\n" + TEXT).replace(" | ", "   |  ").replace("---", ":----:")
+    (path := tmp_path / "t.md").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    before, parity = path.read_bytes(), Table(markdown.read(path))
+    parity.document.write(path)
+    assert path.read_bytes() == before
+    parity.update([outcome("Rnn", "pass", "sim")], ())
+    parity.document.write(path)
+    lines = zip(text.splitlines(), path.read_text(encoding).splitlines(), strict=True)
+    assert [new[:5] for old, new in lines if old != new] == ["| Rnn"]

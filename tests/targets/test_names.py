@@ -52,3 +52,8 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setattr(names, "find_spec", lambda package: None)
     found = result(torch.sin, torch.ones(2), on="onnx")
     assert found.status == "skip" and 'pip install "torchparity[onnx]"' in found.reason
+
+
+def test_spellings_of_one_target():
+    assert words.split("export | BF16 + Cpu") == ["export", "BF16+Cpu"]
+    assert words.canonical("CPU+Amp_BF16+Export") == words.canonical("export+amp-bf16")

@@ -72,7 +72,7 @@ def boxes(shape: Sequence[int]) -> list[tuple[int, Box]]:
     if (size := math.prod(shape)) <= BLOCK:
         return [(0, ())] if size else []
     # Once glibc has freed this much, it stops returning each block's temporaries to the system.
-    np.empty(128 * BLOCK, np.uint8)
+    np.empty(64 * BLOCK, np.uint8)
     cut = next(d for d in range(len(shape)) if math.prod(shape[d + 1 :]) <= BLOCK)
     inner = math.prod(shape[cut + 1 :])
     step = BLOCK // inner
