@@ -27,6 +27,30 @@ class Reverse(torch.autograd.Function):
         return (gradient + rounded) * -ctx.factor, None
 
 
+class Doubled(torch.autograd.Function):
+    """In place, and in the newer style."""
+
+    @staticmethod
+    def forward(x, factor=2):
+        return x.mul_(factor)
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.mark_dirty(inputs[0])
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * 5, None
+
+
+class Flip(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x)
+    backward = staticmethod(lambda ctx, gradient: -gradient)
+
+
+flip = Flip.apply
+
+
 def view_added(m, x):
     y = m.fc(x)
     first = y[..., :2]
@@ -112,6 +136,8 @@ CASES = [view_added, without_grad, mixed, made_inside, buffers, drawn, seeded, h
 CASES += [differentiated, changes_input, frozen_norm]
 CASES += [
     lambda m, x: sum(Reverse.apply(m.fc(x), x.size(0))),
+    lambda m, x: Doubled.apply(y := m.fc(x)) + y + Doubled.forward(x * 1),
+    lambda m, x: flip(y := m.fc(x)) + y * 3,
     lambda m, x: m.norm(x) + OFFSET,
     lambda m, x: (-2) ** x.round() + 1 / x - (1 - x).clamp(max=float("inf")).T.mT,
     lambda m, x: torch.autograd.Variable(x) + torch.ops.aten.relu.default(x),

@@ -31,6 +31,7 @@ FLOWING = {
     "item": lambda x: x * x.max().item(),
     "returned": lambda x: (x.shape, x.shape[1:], x.size(0) + 1),
     "mask": lambda x: x[x > 0].sum() / x.nonzero().size(0),
+    "assertion": lambda x: torch._assert(x.dim() == 3, f"got {x.shape}, {x.size(0)}") or x,
     "isinstance": lambda x: x + isinstance(x.size(0), int) + isinstance(x.shape, torch.Size),
 }
 STEERING = {

@@ -2,9 +2,7 @@
 
 import pytest
 import torch
-from trace_kit import assert_same_run
-
-from torchparity.trace import symbolic_trace
+from trace_kit import assert_same_run, traced
 
 pytestmark = pytest.mark.vision
 
@@ -24,8 +22,7 @@ TIMM = """dla34 ghostnet_050 rexnet_100 res2net50_48w_2s resnest14d nf_regnet_b0
 
 def assert_traces(model, side):
     for train in (False, True):
-        example = {"x": torch.empty(2, 3, side, side, device="meta")}
-        gm = symbolic_trace(model.train(train), meta_args=example)
+        gm = traced(model.train(train), torch.empty(2, 3, side, side, device="meta"))
         assert_same_run(gm, model, torch.randn(3, 3, side, side), calls=1)
 
 

@@ -3,15 +3,17 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import torch
 import torch.utils.checkpoint
 from torch import fx, nn
+from torch.autograd.function import FunctionCtx, FunctionMeta, _SingleLevelFunction
 from torch.fx.graph import CodeGen, PythonCode
 
 OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+ASSERT = torch._assert
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
 """What a function mode sees of `torch.set_grad_enabled`."""
 CHECKPOINT_STEPS = next(
@@ -70,6 +72,34 @@ def intercept_calls(module: nn.Module, handler: Callable[..., Any]) -> None:
         return handler(module, run, args, kwargs)
 
     vars(module)["_compiled_call_impl"] = partial(intercepted, module._call_impl)
+
+
+def function_steps(handler: Callable[..., Any]) -> list[tuple[type, str, property]]:
+    """Attributes to set, after which `Function.apply` calls
+    `handler(cls, name, step, args, kwargs)` in place of `step(*args, **kwargs)`.
+
+    Since torch 2.14 `apply` is C code, which a model may have bound long ago. But it looks up
+    `forward` and `setup_context` on the class, where a property of the metaclass comes first.
+    """
+
+    def lookup(name: str, cls: Any) -> Any:
+        step = next(vars(kind)[name] for kind in cls.__mro__ if name in vars(kind)).__get__(
+            None, cls
+        )
+        if step is vars(_SingleLevelFunction)[name].__func__:
+            return step
+
+        @wraps(step)
+        def diverted(*args: Any, **kwargs: Any) -> Any:
+            if torch._C._is_fwd_grad_enabled():  # so it is not `apply` that calls
+                return step(*args, **kwargs)
+            if args and isinstance(args[0], FunctionCtx):
+                return handler(cls, name, partial(step, args[0]), args[1:], kwargs)
+            return handler(cls, name, step, args, kwargs)
+
+        return diverted
+
+    return [(FunctionMeta, n, property(partial(lookup, n))) for n in ("forward", "setup_context")]
 
 
 def has_forward_hooks(module: nn.Module) -> bool:

@@ -41,6 +41,8 @@ class Bindings:
         self.saw_unknown = self.saw_symbols = False
         """Since they were last reset. Without symbols, `plain` has nothing to do."""
         self.generators: list[torch.Generator] = []
+        self.dirty: list[torch.Tensor] = []
+        """The arguments that the running `autograd.Function` has written to."""
         self._held: list[Any] = []
 
     def place(self, value: Any, path: str) -> None:
@@ -191,7 +193,8 @@ class Bindings:
         tape, kind = self.tape, type(value)
         if isinstance(value, torch.Tensor):
             # In another call `dropout(x)` or `x.float()` may not be `x`, so it cannot be here.
-            value = _alias(value) if self.knows(value) and not in_place else value
+            if self.knows(value) and not (in_place or any(value is t for t in self.dirty)):
+                value = _alias(value)
             self.bind(value, op)
         elif kind in LITERALS and value is not None:
             return number(tape, op, value)

@@ -29,6 +29,11 @@ def guard(value: Any, relation: str, other: Any, site: str) -> None:
         _refuse(f"took a branch that needs {value!r} {relation} {other!r}", site)
 
 
+def guard_text(value: Any, expected: Any, site: str) -> None:
+    if not _same(value, expected):
+        _refuse(f"wrote {expected!r} into a string, and that number is now {value!r}", site)
+
+
 def guard_attribute(owner: Any, name: str, expected: Any, site: str) -> None:
     if not _same(value := getattr(owner, name), expected):
         _refuse(f"relied on {name} being {expected!r}, and it is now {value!r}", site)
@@ -62,6 +67,7 @@ def guard_tensor(value: Any, name: str, site: str) -> None:
 
 GUARDS = (
     guard,
+    guard_text,
     guard_attribute,
     guard_training,
     guard_setting,

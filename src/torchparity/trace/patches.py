@@ -1,7 +1,4 @@
-"""What no mode sees is replaced while a trace runs, and put back afterwards.
-
-Each replacement does what the original does in other threads, and inside a recorded call.
-"""
+"""What no mode sees, and is replaced while a trace runs."""
 
 import inspect
 import math
@@ -9,8 +6,8 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial, update_wrapper
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,16 +15,15 @@ import torch.utils.checkpoint
 from torch import nn
 
 from torchparity._torch import fx as private
-from torchparity._torch.autograd import intercepting_functions
 from torchparity.core.sites import is_users
 from torchparity.core.trial import Function
 from torchparity.meta import MetaTensor
 from torchparity.trace import guards, symbols
+from torchparity.trace.swaps import Swaps
 from torchparity.trace.tracer import Tracer
 from torchparity.trace.unknown import Unknown
 
 Call = Callable[..., Any]
-_ABSENT = object()
 _LOCK = threading.Lock()
 _REGIONS: dict[str, Callable[[Any], tuple[tuple[Any, ...], dict[str, Any]]]] = {
     "no_grad": lambda _: ((), {}),
@@ -41,70 +37,35 @@ _SEEDS = ("manual_seed", "get_rng_state", "set_rng_state")
 _MATH = ("sqrt", "log", "log2", "log10", "exp", "pow", "gcd", "isqrt")
 
 
-class _Replacement:
-    """Equal to its original, in case a module that is imported meanwhile puts it in a table."""
-
-    def __init__(self, original: Any, handler: Call, active: Callable[[], bool]) -> None:
-        update_wrapper(self, original, updated=())
-        self._original, self._handler, self._active = original, handler, active
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._active():
-            return self._handler(self._original, *args, **kwargs)
-        return self._original(*args, **kwargs)
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __eq__(self, other: object) -> bool:
-        return bool(other is self or self._original == other)
-
-    def __hash__(self) -> int:
-        return hash(self._original)
-
-
 @contextmanager
 def patched(tracer: Tracer) -> Iterator[None]:
-    with _LOCK, ExitStack() as stack:
-        _Patches(tracer, stack).install()
+    with _LOCK, _Patches(tracer).swaps.applied():
         yield
 
 
 class _Patches:
-    def __init__(self, tracer: Tracer, stack: ExitStack) -> None:
-        self._tracer, self._tape, self._stack = tracer, tracer.tape, stack
-        self._thread: int | None = threading.get_ident()
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer, self._tape = tracer, tracer.tape
+        self.swaps = Swaps(lambda: not tracer.busy)
         self._open: dict[int, list[Any]] = {}
         self._root_assigned = False
-
-    def install(self) -> None:
         for name in _REGIONS:
-            self._wrap(getattr(torch, name), "__enter__", partial(self._enter, name))
-            self._wrap(getattr(torch, name), "__exit__", self._leave)
+            self.swaps.wrap(getattr(torch, name), "__enter__", partial(self._enter, name))
+            self.swaps.wrap(getattr(torch, name), "__exit__", self._leave)
         for name in _SETTINGS:
-            self._wrap(torch, name, self._setting)
+            self.swaps.wrap(torch, name, self._setting)
         for name in _SEEDS:
             for owner in (torch, torch.random):
-                self._wrap(owner, name, self._seed)
-        self._wrap(torch.utils.checkpoint, private.CHECKPOINT_STEPS, self._checkpoint)
-        self._wrap(torch.jit.ScriptFunction, "__call__", self._script)
-        self._stack.enter_context(intercepting_functions(self._function))
-        self._set(nn.Module, "training", property(self._training, self._set_training))
+                self.swaps.wrap(owner, name, self._seed)
+        self.swaps.wrap(torch.utils.checkpoint, private.CHECKPOINT_STEPS, self._checkpoint)
+        reentrant = torch.utils.checkpoint.CheckpointFunction
+        self.swaps.wrap(reentrant, "apply", lambda _, *args: tracer.call_reentrant(*args))
+        for row in private.function_steps(self._function):
+            self.swaps.set(*row)
+        self.swaps.wrap(torch.jit.ScriptFunction, "__call__", self._script)
+        self.swaps.set(nn.Module, "training", property(self._training, self._set_training))
         self._route_methods()
         self._shadow_globals()
-
-    def _active(self) -> bool:
-        return not self._tracer.busy and threading.get_ident() == self._thread
-
-    def _set(self, owner: Any, name: str, value: Any) -> None:
-        if (before := vars(owner).get(name, _ABSENT)) is _ABSENT:
-            self._stack.callback(delattr, owner, name)
-        else:
-            self._stack.callback(setattr, owner, name, before)
-        setattr(owner, name, value)
-
-    def _wrap(self, owner: Any, name: str, handler: Call) -> None:
-        self._set(owner, name, _Replacement(getattr(owner, name), handler, self._active))
 
     def _enter(self, name: str, original: Call, region: Any) -> Any:
         if name == "set_grad_enabled" and self._tape.ops[-1].target is torch.set_grad_enabled:
@@ -145,13 +106,15 @@ class _Patches:
             tracer.record, "call_method", "__call__", (function, *args), kwargs, call, args
         )
 
-    def _function(self, cls: Any, call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
-        if self._active():
-            return self._tracer.call_function(cls, call, args, kwargs)
-        return call(*args, **kwargs)
+    def _function(self, cls: Any, name: str, step: Call, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not self.swaps.active():
+            return step(*args, **kwargs)
+        if name == "forward":
+            return self._tracer.quietly(self._tracer.call_function, cls, step, args, kwargs)
+        return self._tracer.quietly(lambda: step(*self._tracer.values.plain(args), **kwargs))
 
     def _path(self, module: nn.Module) -> str | None:
-        return self._tracer.values.paths.get(id(module)) if self._active() else None
+        return self._tracer.values.paths.get(id(module)) if self.swaps.active() else None
 
     def _training(self, module: nn.Module) -> bool:
         if "training" not in vars(module):
@@ -186,22 +149,20 @@ class _Patches:
             ):
                 func = getattr(torch.Tensor, name)
                 if isinstance(member, property):
-                    read = _Replacement(member.fget, partial(route, func.__get__), self._active)
-                    self._set(MetaTensor, name, member.getter(read))
+                    read = self.swaps.diverted(member.fget, partial(route, func.__get__))
+                    self.swaps.set(MetaTensor, name, member.getter(read))
                 else:
-                    self._wrap(MetaTensor, name, partial(route, func))
+                    self.swaps.wrap(MetaTensor, name, partial(route, func))
         for name in ("set_", "as_subclass"):
-            self._wrap(torch.Tensor, name, partial(route, getattr(torch.Tensor, name)))
+            self.swaps.wrap(torch.Tensor, name, partial(route, getattr(torch.Tensor, name)))
 
     def _shadow_globals(self) -> None:
         """`len` and `math` insist on real numbers, so the model's own files get other ones."""
         replaced = [f for f in self._tracer.replacements if _is_users_function(f)]
-        shadows: dict[int, Any] = {
-            id(f): _Replacement(f, self._replace, self._active) for f in replaced
-        }
+        shadows: dict[int, Any] = {id(f): self.swaps.diverted(f, self._replace) for f in replaced}
         shadows[id(math)] = types.SimpleNamespace(**vars(math))
         for name in _MATH:
-            shadow = _Replacement(getattr(math, name), _math, self._active)
+            shadow = self.swaps.diverted(getattr(math, name), _math)
             shadows[id(getattr(math, name))] = vars(shadows[id(math)])[name] = shadow
         modules = self._tracer.state.modules.values()
         forwards = {
@@ -213,11 +174,9 @@ class _Patches:
         for scope in {id(f.__globals__): f.__globals__ for f in functions}.values():
             for name, value in list(scope.items()):
                 if id(value) in shadows:
-                    self._stack.callback(scope.__setitem__, name, value)
-                    scope[name] = shadows[id(value)]
+                    self.swaps.set(scope, name, shadows[id(value)])
             if "len" not in scope:
-                self._stack.callback(scope.pop, "len")
-                scope["len"] = _Replacement(len, _len, self._active)
+                self.swaps.set(scope, "len", self.swaps.diverted(len, _len))
 
     def _replace(self, original: Call, *args: Any, **kwargs: Any) -> Any:
         if original in self._tracer.replacements:

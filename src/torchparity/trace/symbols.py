@@ -55,10 +55,13 @@ class Number:
         return hash(self.fixed())
 
     def __repr__(self) -> str:
-        return "unknown" if self.op.value is None else repr(self.fixed())
+        return format(self)
 
     def __format__(self, spec: str) -> str:
-        return repr(self) if self.op.value is None else format(self.fixed(), spec)
+        if self.op.value is None:
+            return "unknown"
+        self.tape.guard(guards.guard_text, self.op, self.value, shared=False)
+        return format(self.value, spec)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         return np.array(self.fixed(), dtype)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import torch.fx.proxy
 
 from torchparity.core.sites import Site, current_site
+from torchparity.trace import guards
 
 Label = tuple[int, ...]
 """A checkpoint region: `(0, 1)` is the second region inside the first."""
@@ -111,6 +112,13 @@ class Tape:
             self._shared.update({key: op} if shared else {})
             op.args = *args, _short(op.site) or self.module or "forward"
         return op
+
+    def discard_message(self) -> None:
+        """The sizes that were just made text went into the message of an assertion that held."""
+        for op in reversed(self.ops):
+            if op.kept and op.target is not guards.guard_text:
+                break
+            op.kept = False
 
     def refuse(self, what: str, advice: str) -> NoReturn:
         site = current_site()

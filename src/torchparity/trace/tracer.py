@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.autograd import Function
 from torch.overrides import TorchFunctionMode
-from torch.utils.checkpoint import CheckpointFunction
 
 from torchparity._torch import fx as private
 from torchparity._torch.autograd import version
@@ -27,7 +27,7 @@ from torchparity.trace.repeating import ancestors
 from torchparity.trace.spelling import LITERALS
 from torchparity.trace.state import Fingerprint, State
 from torchparity.trace.symbols import Number
-from torchparity.trace.tape import Label, Op, ops_in
+from torchparity.trace.tape import AS_LEAF, Label, Op
 
 Call = Callable[..., Any]
 _CONVERSIONS = {bool, int, float, complex, operator.index}
@@ -101,6 +101,8 @@ class Tracer(TorchFunctionMode):
         if func is private.SET_GRAD_ENABLED:
             self.tape.call(torch.set_grad_enabled, *args)
             return call(*args)
+        if func is private.ASSERT and args[0] is True:
+            return self.tape.discard_message()
         if spelt.how == "set":
             self.tape.forget()
         kind, target, ordered = spelt.node(args, bool(kwargs))
@@ -210,26 +212,34 @@ class Tracer(TorchFunctionMode):
             self.tape.refuse("this leaf changes a list or object that it is passed", advice)
         return result
 
-    def call_function(self, cls: Any, call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
+    def call_function(self, cls: Any, forward: Call, args: Any, kwargs: dict[str, Any]) -> Any:
         """A custom `autograd.Function` stays one node, so that its own `backward` runs."""
-        if cls is not CheckpointFunction:
-            whole = partial(self._whole, call)
-            return self.quietly(
-                self.record, "call_method", "apply", (cls, *args), kwargs, whole, args
-            )
-        function, preserve, *rest = args
+        if any("apply" in vars(kind) for kind in cls.__mro__[: cls.__mro__.index(Function)]):
+            self.tape.refuse(f"{cls.__name__} overrides `apply`", AS_LEAF)
+
+        def whole(*given: Any, **named: Any) -> Any:
+            before = [(t, version(t)) for t in given if isinstance(t, torch.Tensor)]
+            result = self._whole(forward, *given, **named)
+            self.values.dirty = [t for t, old in before if version(t) != old]
+            return result
+
+        try:
+            return self.record("call_method", "apply", (cls, *args), kwargs, whole, args)
+        finally:
+            self.values.dirty = []
+
+    def call_reentrant(self, function: Call, preserve: bool, *rest: Any) -> Any:
         options = {"use_reentrant": True} | ({} if preserve else {"preserve_rng_state": False})
-        passed = self.quietly(self.values.encode, [a for a in rest if isinstance(a, torch.Tensor)])
-        for tensor, op in zip(
-            (a for a in rest if isinstance(a, torch.Tensor)), passed, strict=True
-        ):
+        tensors = [arg for arg in rest if isinstance(arg, torch.Tensor)]
+        passed = self.quietly(self.values.encode, tensors)
+        for tensor, op in zip(tensors, passed, strict=True):
             if op.kind == "get_attr":  # from now on it is not read inside the region
                 self.values.bind(tensor, op)
         start = len(self.tape.ops)
         with self.checkpointed(options):
             result = function(*rest)
             used = {id(used) for op in self.tape.ops[start:] if op.kept for used in op.inputs()}
-            for op in ops_in(passed):
+            for op in passed:
                 if self._checkpoints and id(op) not in used:
                     self.tape.call(guards.keep, op)
         return result
