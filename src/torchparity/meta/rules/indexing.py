@@ -1,6 +1,6 @@
 """Indexing, where the values of a known index can decide the shape or be out of range."""
 
-from collections.abc import Call
+from collections.abc import Callable
 from typing import Any
 
 import torch
