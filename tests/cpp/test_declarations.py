@@ -89,6 +89,12 @@ def test_values_are_data_and_never_source():
     assert construction.of(KNOWN.find("Net"), {"depth": 1}) is None
 
 
+def test_a_plain_struct_of_settings_is_filled_from_the_model():
+    known = Declarations().read("struct C { int depth; int heads = 2; }; struct N { N(C c); };")
+    construction = Construction(known, {"depth": 3, "heads": 4}.get)
+    assert construction.of(known.find("N"), []) and construction.values == [{"depth": 3}]
+
+
 def test_keywords_find_their_places():
     def forward(x, mask=None, flag=True, extra=3):
         pass

@@ -148,6 +148,13 @@ def test_names_are_explained_and_renamed():
     assert against("Renamed", 5, rename=rename).culprit.module == "second.norm"
 
 
+def test_an_attribute_that_the_twin_lacks_is_not_called_checked():
+    model = Model()
+    model.depth = 2
+    report = check(model, (torch.randn(4, 6),), on=f"module={__file__}:Model", strict_init=True)
+    assert report.ok and "option.depth" in report.results[0].unchecked
+
+
 def test_the_other_mode_is_checked():
     assert against("AlwaysDropping", train=True).status == "pass"
     assert against("AlwaysDropping").status == "fail"

@@ -95,6 +95,9 @@ class Construction:
                 free = [f.name for f in cls.fields if plain(f.name) not in _names(signature)]
                 fields = {name: rest.pop(0) for name in free[: len(rest)]}
                 fields |= {name: left.pop(plain(name)) for name in free if plain(name) in left}
+                unset = [f.name for f in cls.fields if f.name in free and f.default is None]
+                kept = {name: v for name in unset if (v := self.kept(name)) is not UNKNOWN}
+                fields = kept | fields
             if None not in words and not rest and not left:
                 while words and words[-1] == "":
                     words.pop()

@@ -92,7 +92,7 @@ class Twin(Way):
         if not (names := matching.inspection()).runnable:
             return names
         found = [self.constructor(module), twin_init.options(matching, self.options)]
-        found.append(twin_init.state(matching, self.options))
+        found += [twin_init.state(matching, self.options), twin_init.unshared(matching)]
         return merged([names, *(found if self.options.strict_init else map(_as_notes, found))])
 
     @contextmanager

@@ -69,7 +69,9 @@ def option_differences(matching: Matching, path: str, init: Any = None) -> list[
         # libtorch works some values out of a None, and writes None for some defaults.
         if part.stock and (mine is None or (theirs is None and same(mine, _default(cls, name)))):
             continue
-        label = ".".join(filter(None, ["option", path, name]))
+        if theirs is None and is_plain(mine) and not mine:  # a member that `bias=False` left empty
+            continue
+        label = _label(path, name)
         if isinstance(mine, torch.Tensor) and isinstance(theirs, torch.Tensor):
             if not part.stock and (difference := compare(theirs, mine)):
                 found.append(replace(difference, name=label))
@@ -108,6 +110,22 @@ def options(matching: Matching, settings: Options) -> Inspection:
         for difference in option_differences(matching, path, settings.init)
     ]
     return inspection(matching, found)
+
+
+def unshared(matching: Matching) -> Inspection:
+    """The attributes of the user's classes that the twin does not keep, and may have built in."""
+    names = []
+    for path in matching.modules:
+        module, part = matching.model.get_submodule(path), matching.part(path)
+        if part and not recipes.is_stock(type(module)):
+            ours = {k: v for k, v in attributes(module).items() if is_plain(v) and k[0] != "_"}
+            shared = {name for name, _, _ in _pairs(ours, part.attributes)}
+            names += [_label(path, name) for name in ours if name not in shared]
+    return Inspection(unchecked=dict.fromkeys(names, "the twin has no member of this name"))
+
+
+def _label(path: str, name: str) -> str:
+    return ".".join(filter(None, ["option", path, name]))
 
 
 def state(matching: Matching, settings: Options) -> Inspection:
