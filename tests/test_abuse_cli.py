@@ -136,10 +136,12 @@ def test_two_sweeps_at_once_both_reach_the_table():
     assert written() == ["r.json", "t.md"]
 
 
-def test_a_cache_that_cannot_be_written_does_not_stop_a_sweep(monkeypatch, folder):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "réseau.py"))
-    options = {"on": "bf16", "only": "quick", "table": "t.md", "update": True}
-    assert sweep("réseau.py:suite", **options).exit_code == 0 and written() == ["t.md"]
+def test_caches_that_cannot_be_written_do_not_stop_a_sweep(monkeypatch, folder):
+    for cache in ("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR"):
+        monkeypatch.setenv(cache, str(folder / "réseau.py"))
+    report = sweep("réseau.py:suite", on="export", only="quick", table="t.md", update=True)
+    assert [found.status for found in report.results] == ["pass"] and written() == ["t.md"]
+    assert os.environ["TORCHINDUCTOR_CACHE_DIR"] == str(folder / "réseau.py")
 
 
 @contextmanager

@@ -78,7 +78,7 @@ class Tolerance:
     def admits(self, expected: Values, actual: Values) -> bool:
         """The verdict alone, which needs no measure of noise."""
         return all(
-            self.covers(*pair) or not ((self.excess(*pair) > 0) | clashes(*pair)).any()
+            self.covers(*pair) or not ((self.excess(*pair) > 0).any() or clashes(*pair).any())
             for pair in unordered(expected, actual)
         )
 

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchparity.core import caches
 from torchparity.core.errors import OutOfTime, UsageError
 from torchparity.core.limits import WARM_UP
 from torchparity.core.sites import whereabouts
@@ -65,7 +66,7 @@ def preserved() -> Iterator[None]:
     flags = _flags()
     try:
         torch.set_autocast_enabled("cpu", False)
-        with torch.inference_mode(False), torch.enable_grad():
+        with torch.inference_mode(False), torch.enable_grad(), caches.usable():
             yield
     finally:
         torch.set_rng_state(states[0])

@@ -113,7 +113,7 @@ def _start_worker(parent: int, threads: int, verbose: bool) -> None:
 
     import torchparity.verdict.run  # noqa: F401 (before the first case's clock starts)
 
-    torch.set_num_threads(threads)
+    torch.set_num_threads(min(threads, torch.get_num_threads()))  # which OMP_NUM_THREADS sets
 
 
 def _run(job: Job) -> list[Result]:
