@@ -1,6 +1,8 @@
 """Where torch's own tracer is silently wrong."""
 
 import random
+from collections import defaultdict, deque
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -132,12 +134,22 @@ def frozen_norm(m, x):
     return y + m.drop(x)
 
 
-CASES = [view_added, without_grad, mixed, made_inside, buffers, drawn, seeded, hooked]
+def switched(m, x):
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    wide = torch.ones(4)
+    torch.set_default_dtype(before)
+    return x + wide
+
+
+CASES = [switched, view_added, without_grad, mixed, made_inside, buffers, drawn, seeded, hooked]
 CASES += [differentiated, changes_input, frozen_norm]
 CASES += [
     lambda m, x: sum(Reverse.apply(m.fc(x), x.size(0))),
     lambda m, x: Doubled.apply(y := m.fc(x)) + y + Doubled.forward(x * 1),
     lambda m, x: flip(y := m.fc(x)) + y * 3,
+    lambda m, x: torch.func.functional_call(m.fc, {"weight": m.fc.weight * 2}, x) + m.fc(x),
+    lambda m, x: deque([x + 1, SimpleNamespace(y=x * 2), defaultdict(list, z=x * 3)]),
     lambda m, x: m.norm(x) + OFFSET,
     lambda m, x: (-2) ** x.round() + 1 / x - (1 - x).clamp(max=float("inf")).T.mT,
     lambda m, x: torch.autograd.Variable(x) + torch.ops.aten.relu.default(x),
@@ -269,6 +281,7 @@ def catches(m, x):
         (lambda m, x: torch.from_numpy(x.numpy() * 2), r"test_effects\.py.*numpy takes"),
         (lambda m, x: torch.vmap(torch.sum)(x), "vmap|not Python"),
         (lambda m, x: torch.from_dlpack(torch.to_dlpack(x + 1)) * 2, "cannot see"),
+        (lambda m, x: lambda: x, "holds values of this one call"),
         (catches, "catches an error"),
     ],
 )

@@ -126,6 +126,22 @@ def test_everything_is_left_as_found(ending):
     assert all(parameter.grad is None for parameter in model.parameters())
 
 
+def test_a_module_that_is_imported_meanwhile_sees_plain_torch(tmp_path, monkeypatch):
+    (tmp_path / "imported_late.py").write_text(
+        "import torch\nHELD = torch.manual_seed, torch.ones(2)"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def model(x):
+        import imported_late
+
+        return x + imported_late.HELD[1]
+
+    faithful(model, torch.randn(2))
+    seed, ones = importlib.import_module("imported_late").HELD
+    assert seed is torch.manual_seed and type(ones) is torch.Tensor
+
+
 def test_another_thread_is_not_traced():
     seen = []
 

@@ -83,9 +83,8 @@ def function_steps(handler: Callable[..., Any]) -> list[tuple[type, str, propert
     """
 
     def lookup(name: str, cls: Any) -> Any:
-        step = next(vars(kind)[name] for kind in cls.__mro__ if name in vars(kind)).__get__(
-            None, cls
-        )
+        member = next(vars(kind)[name] for kind in cls.__mro__ if name in vars(kind))
+        step = member.__get__(None, cls)
         if step is vars(_SingleLevelFunction)[name].__func__:
             return step
 

@@ -58,5 +58,5 @@ class Trace(Way):
 def _copy_buffers(model: nn.Module, source: nn.Module, destination: nn.Module) -> None:
     """A buffer that is assigned, not written in place, changes only in the module that ran."""
     for name, _ in list(model.named_buffers(remove_duplicate=False)):
-        path, _, field = name.rpartition(".")  # type: ignore[assignment]
+        path, _, field = name.rpartition(".")
         destination.get_submodule(path)._buffers[field] = source.get_buffer(name)

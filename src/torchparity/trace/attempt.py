@@ -75,6 +75,7 @@ class Attempt:
             stack.enter_context(world.preserved())
             if plan.real and plan.device.type == "cuda":
                 stack.enter_context(torch.random.fork_rng([plan.device]))
+            stack.callback(torch.set_autocast_dtype, "cpu", torch.get_autocast_dtype("cpu"))
             torch.set_grad_enabled(grad)
             torch.set_autocast_enabled("cpu", autocast)
             self._prepare()
@@ -82,7 +83,7 @@ class Attempt:
             if not plan.real:
                 stack.enter_context(MetaTensorMode())
             for context in (patched(self._tracer), Strays(self._tracer, plan.real), self._tracer):
-                stack.enter_context(context)  # type: ignore[arg-type]
+                stack.enter_context(context)
             if counters := self._trace():
                 return replace(plan, counters=plan.counters | counters)
         return self._module(name)

@@ -5,6 +5,7 @@ import functools
 import operator
 import re
 import types
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -140,34 +141,36 @@ class Bindings:
         elif kind is torch.Generator:
             self.generators.append(value)
         elif self._stand_ins.original(value) is None:
-            if kind is types.FunctionType and self._closes_over_trace(value):
-                tape.refuse(f"{value.__name__} closes over values of this one call", AS_LEAF)
             if not isinstance(value, (*OPAQUE, nn.Module)) and _is_made_of_parts(value):
                 return self._built(value)
+            if self._holds_trace(value):
+                name = getattr(value, "__name__", kind.__name__)
+                tape.refuse(f"{name} holds values of this one call, and cannot be rebuilt", AS_LEAF)
         elif any(id(t) in self.bound for t in nest.tensors(value).values()):
             return self._built(value)
         return self.constant(value)
 
-    def _closes_over_trace(self, function: types.FunctionType) -> bool:
-        cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        reached = [*copying.captured(function).values(), *(x for _, x in nest.leaves(cells))]
+    def _holds_trace(self, holder: Any) -> bool:
+        cells = [cell.cell_contents for cell in getattr(holder, "__closure__", None) or ()]
+        inside = (leaf for _, leaf in nest.leaves([holder, cells]))
         return any(
-            isinstance(value, Number | Unknown)
-            or id(value) in self.bound
-            or id(value) in self.paths
-            for value in reached
-            if isinstance(value, Number | torch.Tensor | nn.Module)
+            isinstance(value, Number | Unknown) or self.knows(value)
+            for value in (*copying.captured(holder).values(), *inside)
+            if isinstance(value, Number | torch.Tensor | nn.Module) and value is not holder
         )
 
     def _built(self, value: Any) -> Op:
         """A new object on each call, as the model made one."""
         kind = type(value)
-        if kind in (set, frozenset) or isinstance(value, list):
-            return self.tape.add("call_method", "__call__", self.encode((kind, list(value))))
+        if isinstance(value, list | set | frozenset | deque):
+            limit = (value.maxlen,) if isinstance(value, deque) else ()
+            args = self.encode((kind, list(value), *limit))
+            return self.tape.add("call_method", "__call__", args)
         items = (self.encode(dict(value.items())),) if isinstance(value, dict) else ()
         if items and type(items[0]) is not dict:
             self.tape.refuse("a dictionary has keys that are not plain values", AS_LEAF)
-        attributes = self.encode(_attributes(value))
+        factory = {"default_factory": value.default_factory} if kind is defaultdict else {}
+        attributes = self.encode(_attributes(value) | factory)
         return self.tape.call(guards.build, self.constant(kind), attributes, *items)
 
     def plain(self, value: Any) -> Any:
@@ -251,7 +254,7 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 def _is_made_of_parts(value: Any) -> bool:
     """Whether its attributes and items are all there is to it."""
-    if isinstance(value, dict | list | set | frozenset | types.SimpleNamespace):
+    if isinstance(value, dict | list | set | frozenset | deque | types.SimpleNamespace):
         return True
     plain = type(value).__new__ is object.__new__ and not callable(value)
     return plain and (isinstance(value, Mapping) or bool(_attributes(value)))

@@ -45,7 +45,7 @@ def guard_training(training: bool, expected: bool, site: str) -> None:
         _refuse(f"relied on being in {traced} mode, and it is now in {now} mode", site)
 
 
-def guard_setting(name: str, args: tuple[Any, ...], expected: bool, site: str) -> None:
+def guard_setting(name: str, args: tuple[Any, ...], expected: Any, site: str) -> None:
     if getattr(torch, name)(*args) != expected:
         _refuse(f"relied on torch.{name}() being {expected}", site)
 

@@ -24,7 +24,16 @@ from torchparity.trace.spelling import home, is_name
 
 _EFFECTS = {*guards.GUARDS, guards.enter_region, guards.leave_region, guards.keep}
 _EFFECTS |= {operator.setitem, setattr}
-_WRITERS = ("batch_norm", "instance_norm", "embedding", "set_", "seed", "backward", "hook", "apply")
+_WRITERS: tuple[str, ...] = (
+    "batch_norm",
+    "instance_norm",
+    "embedding",
+    "set_",
+    "seed",
+    "backward",
+    "hook",
+    "apply",
+)
 _WRITERS += ("retain_grad", "assert", "__call__", "restart")
 _AUGMENTED = {
     f"__i{name}__" for name in ("and", "or", "xor", "lshift", "rshift", "floordiv", "mod")
@@ -71,7 +80,7 @@ class TracedGraph(fx.Graph):
 
 class TracedModule(fx.GraphModule):
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (_state(self), _saved_graph(self.graph), type(self).__name__)
+        return _restored, (own_state(self), _saved_graph(self.graph), type(self).__name__)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> fx.GraphModule:
         return _restored(*copy.deepcopy(self.__reduce__()[1], memo))
@@ -98,7 +107,7 @@ class TracedModule(fx.GraphModule):
                 unnamed[name] = value
         folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        torch.save((_state(self), unnamed), folder / "module.pt", pickle_module=cloudpickle)
+        torch.save((own_state(self), unnamed), folder / "module.pt", pickle_module=cloudpickle)
         head = _FOLDER.format(imports="\n".join(filter(None, imports)), name=module_name)
         (folder / "module.py").write_text(head + indent(code.src, "    "), encoding="utf-8")
         (folder / "__init__.py").write_text(f"from .module import {module_name}\n")
@@ -138,12 +147,15 @@ class _Named:
     name: str
 
 
-def _state(module: fx.GraphModule) -> dict[str, Any]:
+def own_state(module: fx.GraphModule) -> dict[str, Any]:
+    """Its `__dict__` without the graph."""
     return {name: value for name, value in vars(module).items() if name not in GRAPH_FIELDS}
 
 
 def _saved_graph(graph: fx.Graph) -> tuple[list[tuple[Any, ...]], Any]:
-    positions = {node: _Position(index) for index, node in enumerate(graph.nodes)}
+    positions: dict[fx.Node, Any] = {
+        node: _Position(index) for index, node in enumerate(graph.nodes)
+    }
     rows = []
     for node in graph.nodes:
         place = None if isinstance(node.target, str) else home(node.target)
@@ -154,7 +166,7 @@ def _saved_graph(graph: fx.Graph) -> tuple[list[tuple[Any, ...]], Any]:
 
 
 def _restored_graph(rows: list[tuple[Any, ...]], generator: Any) -> fx.Graph:
-    graph, nodes = TracedGraph(), []
+    graph, nodes = TracedGraph(), list[fx.Node]()
     graph.set_codegen(generator)
 
     def restore(value: Any) -> Any:

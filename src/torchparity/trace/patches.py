@@ -5,7 +5,7 @@ import math
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -16,7 +16,6 @@ from torch import nn
 
 from torchparity._torch import fx as private
 from torchparity.core.sites import is_users
-from torchparity.core.trial import Function
 from torchparity.meta import MetaTensor
 from torchparity.trace import guards, symbols
 from torchparity.trace.swaps import Swaps
@@ -24,7 +23,7 @@ from torchparity.trace.tracer import Tracer
 from torchparity.trace.unknown import Unknown
 
 Call = Callable[..., Any]
-_LOCK = threading.Lock()
+_LOCK = threading.RLock()
 _REGIONS: dict[str, Callable[[Any], tuple[tuple[Any, ...], dict[str, Any]]]] = {
     "no_grad": lambda _: ((), {}),
     "enable_grad": lambda _: ((), {}),
@@ -32,7 +31,9 @@ _REGIONS: dict[str, Callable[[Any], tuple[tuple[Any, ...], dict[str, Any]]]] = {
     "inference_mode": lambda region: ((region.mode,), {}),
     "autocast": private.autocast_arguments,
 }
-_SETTINGS = ("is_grad_enabled", "is_inference_mode_enabled", "is_autocast_enabled")
+_SETTINGS: tuple[str, ...] = ("is_grad_enabled", "is_inference_mode_enabled", "is_autocast_enabled")
+_SETTINGS += ("get_default_dtype", "get_autocast_dtype")
+_SWITCHES = ("set_default_dtype", "set_autocast_enabled", "set_autocast_dtype")
 _SEEDS = ("manual_seed", "get_rng_state", "set_rng_state")
 _MATH = ("sqrt", "log", "log2", "log10", "exp", "pow", "gcd", "isqrt")
 
@@ -54,6 +55,8 @@ class _Patches:
             self.swaps.wrap(getattr(torch, name), "__exit__", self._leave)
         for name in _SETTINGS:
             self.swaps.wrap(torch, name, self._setting)
+        for name in _SWITCHES:
+            self.swaps.wrap(torch, name, self._switch)
         for name in _SEEDS:
             for owner in (torch, torch.random):
                 self.swaps.wrap(owner, name, self._seed)
@@ -84,6 +87,10 @@ class _Patches:
         if is_users(sys._getframe(2).f_code.co_filename):
             self._tape.guard(guards.guard_setting, original.__name__, args, value, shared=False)
         return value
+
+    def _switch(self, original: Call, *args: Any, **kwargs: Any) -> None:
+        self._tape.call(original, *args, **kwargs)
+        self._tracer.quietly(original, *args, **kwargs)
 
     def _seed(self, original: Call, *args: Any, **kwargs: Any) -> Any:
         op = self._tape.call(
@@ -149,7 +156,7 @@ class _Patches:
             ):
                 func = getattr(torch.Tensor, name)
                 if isinstance(member, property):
-                    read = self.swaps.diverted(member.fget, partial(route, func.__get__))
+                    read = self.swaps.diverted(member.__get__, partial(route, func.__get__))
                     self.swaps.set(MetaTensor, name, member.getter(read))
                 else:
                     self.swaps.wrap(MetaTensor, name, partial(route, func))
@@ -164,14 +171,7 @@ class _Patches:
         for name in _MATH:
             shadow = self.swaps.diverted(getattr(math, name), _math)
             shadows[id(getattr(math, name))] = vars(shadows[id(math)])[name] = shadow
-        modules = self._tracer.state.modules.values()
-        forwards = {
-            m.function if isinstance(m, Function) else type(m).forward
-            for m in modules
-            if not isinstance(m, torch.jit.ScriptModule)
-        }
-        functions = filter(_is_users_function, map(inspect.unwrap, (*forwards, *replaced)))
-        for scope in {id(f.__globals__): f.__globals__ for f in functions}.values():
+        for scope in _scopes(self._tracer.state.modules.values(), replaced):
             for name, value in list(scope.items()):
                 if id(value) in shadows:
                     self.swaps.set(scope, name, shadows[id(value)])
@@ -182,6 +182,20 @@ class _Patches:
         if original in self._tracer.replacements:
             return self._tracer.replaced(original, args, kwargs)
         return original(*args, **kwargs)
+
+
+def _scopes(modules: Iterable[nn.Module], functions: list[Any]) -> list[dict[str, Any]]:
+    """The globals of these functions, of the modules' own, and of the helpers that those name."""
+
+    def behind(values: Iterable[Any]) -> dict[int, dict[str, Any]]:
+        found = {value for value in values if type(value) is types.FunctionType}
+        users = filter(_is_users_function, map(inspect.unwrap, found))
+        return {id(function.__globals__): function.__globals__ for function in users}
+
+    held = (value for module in modules for value in vars(module).values())
+    forwards = (inspect.getattr_static(kind, "forward") for kind in set(map(type, modules)))
+    own = behind([*functions, *forwards, *held])
+    return list((own | behind(v for scope in own.values() for v in scope.values())).values())
 
 
 def _is_users_function(function: Any) -> bool:

@@ -10,6 +10,7 @@ from torchparity.core import nest, world
 from torchparity.core.errors import UsageError
 from torchparity.meta import DataDependentError, MetaTensorMode, Meter, data_free
 from torchparity.trace.info import node_info
+from torchparity.trace.module import own_state
 
 
 def symbolic_profile(module: fx.GraphModule, *args: Any, verbose: bool = False) -> fx.GraphModule:
@@ -34,7 +35,9 @@ def symbolic_profile(module: fx.GraphModule, *args: Any, verbose: bool = False) 
 
     grad, autocast = torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")
     with world.preserved():
-        stand_in, inputs = data_free((module, args))
+        holder = nn.Module()
+        vars(holder).update(own_state(module))
+        stand_in, inputs = data_free((holder, args))
         meter = Meter(free=[*stand_in.parameters(), *stand_in.buffers()])
         with MetaTensorMode(), meter, torch.set_grad_enabled(grad):
             torch.set_autocast_enabled("cpu", autocast)

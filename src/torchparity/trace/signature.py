@@ -68,7 +68,7 @@ def arguments(module: nn.Module, concrete_args: Any, meta_args: Any) -> Argument
 
 def by_name(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """The arguments of a call, under the names that `meta_args` and the graph have for them."""
-    signature, named = _signature(module), {}
+    signature, named = _signature(module), dict[str, Any]()
     for name, value in signature.bind(*args, **kwargs).arguments.items():
         kind = signature.parameters[name].kind
         if kind == Parameter.VAR_POSITIONAL:

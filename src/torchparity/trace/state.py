@@ -105,14 +105,16 @@ class State:
     def store(self, path: str, name: str, value: Any) -> Op:
         tape = self._tape
         self._stored.add((path, name))
-        if path:
+        if name in self.modules[path]._parameters:  # where `functional_call` puts any tensor
+            fields = tape.pure("get_attr", _joined(path, "_parameters"))
+            op = tape.call(operator.setitem, fields, name, value)
+        elif path:
             op = tape.call(setattr, tape.pure("get_attr", path), name, value)
         elif name in self._root_counters:
             counters = self._values.constant(self._root_counters, "counters")
             op = tape.call(operator.setitem, counters, name, value)
         else:  # a graph cannot name its own module
-            fields = "_parameters" if name in self.modules[""]._parameters else "_buffers"
-            op = tape.call(operator.setitem, tape.pure("get_attr", fields), name, value)
+            op = tape.call(operator.setitem, tape.pure("get_attr", "_buffers"), name, value)
         tape.forget()
         return op
 

@@ -83,6 +83,6 @@ def _as_module(root: Any) -> nn.Module:
         raise TraceError(f"cannot trace a TorchScript module, which has no Python. {wrap}")
     if has_backward_hooks(root):
         raise TraceError(f"cannot trace the backward hooks of the model itself. {wrap}")
-    if isinstance(root, nn.modules.lazy.LazyModuleMixin) and root.has_uninitialized_params():  # type: ignore[misc]
+    if isinstance(root, nn.modules.lazy.LazyModuleMixin) and root.has_uninitialized_params():
         raise TraceError(f"cannot trace a lazy module before its first call. {wrap}")
     return root

@@ -79,7 +79,7 @@ class Number:
         return apply(round, self, *digits)
 
 
-class Int(Number, torch.SymInt):  # type: ignore[misc]
+class Int(Number, torch.SymInt):
     __class__ = int  # type: ignore[assignment]  # for `isinstance(size, int)`
 
     def __index__(self) -> int:
@@ -89,7 +89,7 @@ class Int(Number, torch.SymInt):  # type: ignore[misc]
         return self.fixed().bit_length()
 
 
-class Float(Number, torch.SymFloat):  # type: ignore[misc]
+class Float(Number, torch.SymFloat):
     __class__ = float  # type: ignore[assignment]
 
     def is_integer(self) -> bool:

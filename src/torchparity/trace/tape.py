@@ -137,7 +137,7 @@ class Tape:
 
 
 def _short(site: Site | None) -> str | None:
-    return site and f"{os.path.basename(site.file)}:{site.line}"
+    return f"{os.path.basename(site.file)}:{site.line}" if site else None
 
 
 AS_LEAF = "Keep the module that does this whole, with register_leaf_module"

@@ -37,8 +37,8 @@ class Unknown(torch.Tensor):
         return result_of(self.tape, self.tape.call(getattr, self.op, name), name)
 
     # The fields of what `max` and `sort` return. As methods they are for sparse tensors.
-    values = property(lambda self: self.__getattr__("values"))  # type: ignore[assignment]
-    indices = property(lambda self: self.__getattr__("indices"))  # type: ignore[assignment]
+    values = property(lambda self: self.__getattr__("values"))
+    indices = property(lambda self: self.__getattr__("indices"))
 
     def __iter__(self) -> Iterator[Any]:
         frame = sys._getframe(1)
@@ -57,7 +57,7 @@ class Unknown(torch.Tensor):
         # Torch's argument parser tries this on every tensor in a list of sizes, and goes on.
         raise TypeError("Python needs the value of an argument that has no example")
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return "unknown"
 
 
