@@ -26,7 +26,7 @@ def test_leaves_behind():
     assert set(map(id, autograd.leaves_behind([(a * b.detach()).sin(), b]))) == {id(a), id(b)}
 
 
-def test_functions_are_intercepted_even_if_bound_earlier_and_only_meanwhile():
+def test_functions_are_intercepted_and_only_meanwhile():
     bound, seen = Twice.apply, []
 
     def handler(cls, call, args, kwargs):
@@ -34,9 +34,27 @@ def test_functions_are_intercepted_even_if_bound_earlier_and_only_meanwhile():
         return call(*args, **kwargs)
 
     with autograd.intercepting_functions(handler):
+        assert Twice.apply(torch.ones(())) == 2 and seen == [Twice]
         assert bound(torch.ones(())) == 2
-    bound(torch.ones(()))
-    assert seen == [Twice]
+    Twice.apply(torch.ones(()))
+    assert len(seen) == (2 if torch.__version__ < "2.14" else 1)
+
+
+def test_what_relus_saved():
+    x = torch.tensor([-1.0, 2.0], requires_grad=True)
+    for function in (torch.relu, torch.compile(torch.relu, backend="aot_eager")):
+        saved = list(autograd.saved_by_relus([function(x).sin()]))
+        assert [tensor.tolist() for tensor in saved] == [[0, 2]]
+    hidden = torch.utils.checkpoint.checkpoint(torch.relu, x, use_reentrant=False)
+    assert not list(autograd.saved_by_relus([hidden]))
+
+
+def test_the_nodes_and_edges_of_one_call():
+    x = torch.ones(2, requires_grad=True).exp()
+    first = autograd.next_node()
+    y = x.sin().cos()
+    last, inner = autograd.nodes_since(first, [y.grad_fn])
+    assert last is y.grad_fn and inner.next_functions[0] == autograd.edge(x)
 
 
 def test_backward_nodes_are_known_by_number():

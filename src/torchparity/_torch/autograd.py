@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
-from torch.autograd.function import _SingleLevelFunction
+from torch.autograd.function import Function, _SingleLevelFunction
 
 
 def version(tensor: torch.Tensor) -> int:
@@ -49,33 +50,46 @@ def nodes_since(number: int, ends: Iterable[Any]) -> list[Any]:
 
 def leaves_behind(outputs: Iterable[torch.Tensor]) -> list[torch.Tensor]:
     """The tensors whose `.grad` a backward pass from `outputs` would write."""
-    found = [output for output in outputs if output.grad_fn is None]
+    accumulators = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
+    leaves = [node.variable for node in _nodes_behind(outputs) if isinstance(node, accumulators)]
+    return [output for output in outputs if output.grad_fn is None] + leaves
+
+
+def saved_by_relus(outputs: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """What each ReLU saved for backward, and all that a compiled graph did, which may hold some."""
+    for node in _nodes_behind(outputs):
+        saved = [node._raw_saved_result] if node.name() == "ReluBackward0" else []
+        if node.name() == "CompiledFunctionBackward":
+            saved = node._raw_saved_tensors
+        # To unpack what a checkpoint left out would run the model.
+        yield from (each.data for each in saved if each.unpack_hook is None)
+
+
+def _nodes_behind(outputs: Iterable[torch.Tensor]) -> Iterator[Any]:
     pending: list[Any] = [output.grad_fn for output in outputs]
     seen = set()
     while pending:
         node = pending.pop()
-        if node is None or node in seen:
-            continue
-        seen.add(node)
-        if isinstance(node, torch._C._functions.AccumulateGrad):  # type: ignore[attr-defined]
-            found.append(node.variable)
-        pending.extend(following for following, _ in node.next_functions)
-    return found
+        if node is not None and node not in seen:
+            seen.add(node)
+            yield node
+            pending.extend(following for following, _ in node.next_functions)
 
 
 @contextmanager
 def intercepting_functions(handler: Callable[..., Any]) -> Iterator[None]:
     """Route each custom `autograd.Function` call through `handler(cls, call, args, kwargs)`.
 
-    Function modes do not see these calls. `Function.apply` ends in `super().apply`, so a method on
-    its base class also catches callers that bound `apply` earlier.
+    Function modes do not see these calls. Before torch 2.14 `Function.apply` ends in
+    `super().apply`, so a method on its base class also catches callers that bound `apply` earlier.
     """
+    own = vars(Function)["apply"]
+    in_python = isinstance(own, classmethod)
 
     def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
-        return handler(cls, super(_SingleLevelFunction, cls).apply, args, kwargs)  # type: ignore[misc]
+        call = super(_SingleLevelFunction, cls).apply if in_python else own.__get__(None, cls)  # type: ignore[misc]
+        return handler(cls, call, args, kwargs)
 
-    _SingleLevelFunction.apply = classmethod(apply)  # type: ignore[attr-defined]
-    try:
+    owner = _SingleLevelFunction if in_python else Function
+    with mock.patch.object(owner, "apply", classmethod(apply)):
         yield
-    finally:
-        del _SingleLevelFunction.apply  # type: ignore[attr-defined]

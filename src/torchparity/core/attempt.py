@@ -11,6 +11,7 @@ import torch
 from torchparity.core.blocks import identical
 from torchparity.core.errors import Uncheckable, UsageError
 from torchparity.core.judge import Tolerance
+from torchparity.core.noise.steer import Signs, signs_behind
 from torchparity.core.observe import BackwardFailed, Observation, Peek, Runner, facet_of, observe
 from torchparity.core.reference import Reference
 from torchparity.core.result import Difference
@@ -86,12 +87,18 @@ def attempt(
         if not (e.grad and "gradients" in target.way.missing)
     ]
     start = start or partial(target.start, reference.trial, reference.random)
-    observations = _observations(reference, start, calls, outcome, before_call)
+    signs: Signs = {}
+
+    def note_signs(outputs: list[torch.Tensor]) -> None:
+        signs.update({} if precision else signs_behind(outputs))
+
+    observations = _observations(reference, start, calls, outcome, before_call, note_signs)
     void: set[str] = set()  # agreement in other calls does not make up for these
     for index, seen in observations:
         expected = reference.expected[index]
         names = _judged(seen, expected, target, rules, outcome)
-        findings = weigh(seen, names, reference, index, precision, rules.tolerance)
+        findings = weigh(seen, names, reference, index, precision, rules.tolerance, signs)
+        signs.clear()
         outcome.findings.append(findings)
         outcome.unchecked |= dict.fromkeys(findings.unrepeatable, UNREPEATABLE)
         blank = {name for name in names if name in expected and _all_nan(expected[name])}
@@ -117,6 +124,7 @@ def _observations(
     calls: list[int],
     outcome: Outcome,
     before_call: Callable[[int], None],
+    before_backward: Callable[[list[torch.Tensor]], None],
 ) -> Generator[tuple[int, Observation], None, None]:
     """Only the target runs in here, so that an error of ours is never blamed on it."""
     try:
@@ -124,7 +132,10 @@ def _observations(
             outcome.notes, outcome.peek, outcome.absent = runner.notes, runner.peek, runner.absent
             for index in calls:
                 before_call(index)
-                yield index, observe(runner, reference.trial, index, reference.written)
+                yield (
+                    index,
+                    observe(runner, reference.trial, index, reference.written, before_backward),
+                )
     except (Uncheckable, UsageError):
         raise
     except BackwardFailed as failure:

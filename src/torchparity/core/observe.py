@@ -55,7 +55,13 @@ class BackwardFailed(Exception):
     """The forward pass ran and the backward pass raised this error's cause."""
 
 
-def observe(runner: Runner, trial: Trial, index: int, written: Collection[str] = ()) -> Observation:
+def observe(
+    runner: Runner,
+    trial: Trial,
+    index: int,
+    written: Collection[str] = (),
+    before_backward: Callable[[list[torch.Tensor]], object] = lambda outputs: None,
+) -> Observation:
     """Make call `index` of the trial. `written` names the parameters to read afterwards."""
     example, inputs = adopted(trial.examples[index].copied(runner.place))
     if example.train is not None:
@@ -68,6 +74,7 @@ def observe(runner: Runner, trial: Trial, index: int, written: Collection[str] =
         seen = {name: _snapshot(tensor) for name, tensor in outputs.items()}
         parameters = dict(runner.module.named_parameters())
         if example.grad:
+            before_backward(list(outputs.values()))
             leaves = {name: p for name, p in parameters.items() if p.requires_grad} | inputs
             with unobserved():  # or a variant of eager would widen or redraw them
                 roots = (pair for pair in outputs.items() if pair[1].requires_grad)

@@ -1,5 +1,6 @@
 """The runs of eager that every target is judged against. Each is made once, and only if needed."""
 
+import copy
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -17,6 +18,7 @@ from torchparity.core.noise.decisions import Decisions, Kinks
 from torchparity.core.noise.jitter import Jitter
 from torchparity.core.noise.lower import Rounding, RoundOperands, RoundResults, RoundWeights
 from torchparity.core.noise.shake import Shake
+from torchparity.core.noise.steer import Signs, Steer
 from torchparity.core.noise.widen import widened, widening
 from torchparity.core.observe import Observation, Runner, enter_model, facet_of, observe, on_cpu
 from torchparity.core.trial import HALVES, Example, Trial
@@ -31,6 +33,7 @@ class Reference:
         self._runs: dict[Hashable, tuple[Runner | None, list[Observation]]] = {}
         self._alone: dict[int, bool] = {}
         self._read_only = False
+        self._steering: list[Context] = []
         self.kinks = Kinks()
         self.random = False
         """Whether the model draws from torch's generator."""
@@ -72,6 +75,8 @@ class Reference:
 
     def exact(self, index: int) -> Observation:
         """Eager in float64, with the same random draws."""
+        if self._steering:
+            return self._only(partial(self._runner, torch.float64), index)
         return self._cached("exact", partial(self._runner, torch.float64), index)
 
     def rounded(self, precision: torch.dtype, index: int) -> Observation:
@@ -112,6 +117,20 @@ class Reference:
             module.train(example.train)
         with runner.around(), watch(module), torch.set_grad_enabled(example.grad):
             return enter_model(module, example)
+
+    def steered(self, index: int, signs: Signs) -> "Reference | None":
+        """For this call alone, with the target's side of each doubtful ReLU.
+
+        `None` if the call's outputs depend on the calls before it.
+        """
+        alone = self._only(self._runner, index) if index else self.expected[index]
+        outputs = [pair for pair in self.expected[index].items() if facet_of(pair[0]) == "outputs"]
+        if not all(name in alone and identical(alone[name], value) for name, value in outputs):
+            return None
+        twin = copy.copy(self)
+        twin._steering, twin._alone, twin._runs = [partial(Steer, signs)], {index: True}, {}
+        twin.expected = [twin._only(twin._runner, index)] * len(self.expected)
+        return twin
 
     def needs_only(self, calls: list[int]) -> bool:
         """Whether the last of these calls gives the same outputs without the other calls."""
@@ -161,7 +180,7 @@ class Reference:
         place: copying.Convert | None = None,
         *modes: Context,
     ) -> Runner:
-        contexts = list(modes)
+        contexts = [*self._steering, *modes]
         widen: copying.Convert | None = None
         if least is not None and self.random:
             contexts.append(partial(Redraw, self.trial.dtype))

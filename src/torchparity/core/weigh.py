@@ -9,6 +9,7 @@ from torchparity.core.blocks import identical
 from torchparity.core.evidence import Evidence, still_open
 from torchparity.core.judge import Comparison, Tolerance, mismatch, widest_limit
 from torchparity.core.measure import is_finite
+from torchparity.core.noise.steer import Signs
 from torchparity.core.observe import Observation, facet_of
 from torchparity.core.reference import Reference
 from torchparity.core.result import Difference
@@ -40,6 +41,7 @@ def weigh(
     index: int,
     precision: torch.dtype | None = None,
     tolerance: Tolerance | None = None,
+    signs: Signs | None = None,
 ) -> Findings:
     """Judge the named values of call `index`. `precision` is the target's, if it is lower."""
     expected, evidence = reference.expected[index], Evidence(reference, index, precision)
@@ -57,6 +59,10 @@ def weigh(
         ]
         evidence.first(comparisons)
         found.exacter = [c.name for c in far if c.settled and not (c.rescaled or precision)]
+        if signs:
+            agreed = _agree_once_steered(seen, still_open(comparisons), reference, index, signs)
+            comparisons = [c for c in comparisons if c.name not in agreed]
+            measured = [c for c in measured if c.name not in agreed]
     found.ratios = {comparison.name: comparison.ratio for comparison in measured}
     if not (suspects := [d.name for d in wrong] + [c.name for c in still_open(comparisons)]):
         return found
@@ -78,6 +84,17 @@ def weigh(
         difference = replace(differences[name], probe=reference.trial.examples[index].probe)
         (found.unclear if name in jumpy else found.wrong).append(difference)
     return found
+
+
+def _agree_once_steered(
+    seen: Observation, comparisons: list[Comparison], reference: Reference, index: int, signs: Signs
+) -> set[str]:
+    """The gradients that are eager's own, when its ReLUs decide as the target's did."""
+    names = [c.name for c in comparisons if facet_of(c.name) == "gradients"]
+    if not names or not (steered := reference.steered(index, signs)):
+        return set()
+    found = weigh(seen, names, steered, index)
+    return set(names) - {d.name for d in found.wrong + found.unclear} - set(found.unrepeatable)
 
 
 def _sorted_out(
