@@ -1,6 +1,6 @@
 """The speed and memory of data-free runs, beside torch's meta device and FakeTensor.
 
-Each figure is the least of three fresh processes, in CPU time. A cold step is a process's first,
+Each figure is the least of two fresh processes, in CPU time. A cold step is a process's first,
 with the imports already paid for, so it measures empty caches. Whole-process time includes them.
 """
 
@@ -13,7 +13,7 @@ import time
 
 MODELS = ("ResNet-50", "BERT-base", "Llama-7B")
 TOOLS = ("ours", "meta", "fake")
-REPEATS = 3
+REPEATS = 2
 
 
 def build(name):

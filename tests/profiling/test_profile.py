@@ -23,7 +23,7 @@ N = 2 * 4 * 8 * 8
 @pytest.mark.parametrize(
     ("module", "forward", "backward"),
     [
-        (nn.Linear(8, 5), 2 * N * 5, 4 * N * 5),
+        (nn.Linear(8, 5), 2 * N * 5, 4 * N * 5 + N // 8 * 5),
         (nn.Conv2d(4, 6, 3, padding=1, groups=2), 2 * N * 9 * 3, 4 * N * 9 * 3),
         (nn.ConvTranspose2d(4, 6, 3, stride=2), 2 * N * 9 * 6, 4 * N * 9 * 6),
         (nn.ReLU(), N, N),

@@ -48,7 +48,8 @@ def unguarded(function: Any) -> Callable[..., Any] | None:
 
 def default_device() -> torch.device | None:
     """The device that `torch.set_default_device` or `with torch.device(...)` has set."""
-    return torch.utils._device.CURRENT_DEVICE
+    modes = reversed(torch.overrides._get_current_function_mode_stack())
+    return next((m.device for m in modes if isinstance(m, torch.utils._device.DeviceContext)), None)
 
 
 def factories() -> frozenset[Any]:

@@ -40,6 +40,8 @@ def answer(call: Call) -> Answer:
     except Exception as error:
         if isinstance(error, NotImplementedError) and schema.family in RULES:
             raise errors.no_rule(_title(schema), str(error)) from None
+        if isinstance(error, NotImplementedError) and any(o.device != CPU for o in call.operands):
+            return _by_meta_kernel(call)  # accelerators take dtypes that the CPU does not
         raise _as_the_cpu_words_it(call, error) from None
     if found is not None:
         return found

@@ -102,7 +102,7 @@ DETOURS: dict[Any, Callable[..., Any]] = {
 }
 OUTSIDE_MODE: dict[Any, Callable[..., Any]] = dict.fromkeys(
     _named(
-        """rnn_tanh rnn_relu gru lstm rnn_tanh_cell rnn_relu_cell gru_cell lstm_cell new
+        """rnn_tanh rnn_relu gru lstm rnn_tanh_cell rnn_relu_cell gru_cell lstm_cell
         linear_cross_entropy"""
     ),
     _with_data_free_temporaries,

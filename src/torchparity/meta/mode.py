@@ -100,7 +100,9 @@ class _Devices(TorchFunctionMode):
             if func is _LINEAR and len(args) == 3 and not torch.is_autocast_enabled("cuda"):
                 return shortcut.linear(1, func, args)
         if ELSEWHERE and func is not self._inside:
-            return self._elsewhere(func, args, kwargs or {})
+            here = args and type(args[0]) is MetaTensor and args[0]._layout.device == CPU
+            if not here or func is _BACKWARD:
+                return self._elsewhere(func, args, kwargs or {})
         return func(*args, **kwargs) if kwargs else func(*args)
 
     def _elsewhere(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -188,7 +190,7 @@ _SPECIAL: dict[Any, Any] = {
     **DETOURS,
     **{f: _collective for n, f in vars(torch.distributed).items() if n in _COLLECTIVES.split()},
 }
-_LINEAR = torch.nn.functional.linear
+_LINEAR, _BACKWARD = torch.nn.functional.linear, torch.Tensor.backward
 _WATCHED = frozenset([*_SPECIAL, *_FACTORIES, _LINEAR])
 _OUTSIDE = {f: _SPECIAL[f] for f in _SPECIAL if f is not torch.empty} | OUTSIDE_MODE
 

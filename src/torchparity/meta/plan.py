@@ -74,7 +74,7 @@ def make(op: Any, args: Any, kwargs: dict[str, Any]) -> Plan:
         plan.follow = follow.in_parts
     elif "inplace_view" in schema.tags:
         plan.follow = follow.reshape_in_place
-    elif schema.is_view or schema.name in _ALSO_VIEWS:
+    elif schema.namespace == "aten" and (schema.is_view or schema.name in _ALSO_VIEWS):
         _plan_view(plan, args, kwargs)
     elif applies and applies(call):
         plan.follow = follow.handled

@@ -104,6 +104,11 @@ class MetaTensor(torch.Tensor):
     def type_as(self, other: torch.Tensor) -> torch.Tensor:
         return torch.Tensor.type_as(self, other) if self.device == other.device else self.to(other)
 
+    def new(self, *args: Any, **kwargs: Any) -> torch.Tensor:  # type: ignore[override]
+        if kwargs or not all(isinstance(arg, int | torch.Size) for arg in args):
+            return super().new(*args, **kwargs)
+        return self.new_empty(*args or (0,))
+
     def pin_memory(self, device: Any = None) -> torch.Tensor:
         return self.clone()
 

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from torchparity._torch.dispatch import unobserved
+from torchparity.meta import errors
 from torchparity.meta.layout import layout, read
 from torchparity.meta.rules.table import handler, rule
 from torchparity.meta.standins import Call
@@ -36,9 +37,14 @@ def _on_one_sample(op: Any, x: torch.Tensor, *rest: Any) -> torch.Tensor:
 
 
 def _cell(op: Any, x: torch.Tensor, state: Any, *_: Any) -> Any:
-    if isinstance(state, torch.Tensor):
-        return x.new_empty(state.shape)
-    return tuple(x.new_empty(part.shape) for part in state)
+    parts = [state] if isinstance(state, torch.Tensor) else state
+    if torch.is_grad_enabled() and any(part.requires_grad for part in parts):
+        raise errors.no_rule(op.name(), "its kernel records the state's gradient by itself")
+    gate = x.new_empty(parts[0].shape)
+    if "lstm" in op.name():
+        cell = gate * state[1]
+        return gate * cell, cell
+    return state - gate if "gru" in op.name() else gate
 
 
 for _layer in ("linear", "linear_relu"):
