@@ -1,6 +1,7 @@
 """Another input gives the right result or `Refused`."""
 
 import math
+import runpy
 from math import sqrt
 
 import numpy as np
@@ -31,6 +32,8 @@ FLOWING = {
     "item": lambda x: x * x.max().item(),
     "returned": lambda x: (x.shape, x.shape[1:], x.size(0) + 1),
     "mask": lambda x: x[x > 0].sum() / x.nonzero().size(0),
+    "int": lambda x: x[:, : int(x.size(1) * 0.7)] + int("3"),
+    "float": lambda x: x * float(x.size(1)) * float(x.max()) + isinstance(1.0, int | float),
     "assertion": lambda x: torch._assert(x.dim() == 3, f"got {x.shape}, {x.size(0)}") or x,
     "isinstance": lambda x: x + isinstance(x.size(0), int) + isinstance(x.shape, torch.Size),
 }
@@ -40,8 +43,7 @@ STEERING = {
     "loop": lambda x: sum(x[i] for i in range(x.shape[0])),
     "rows": lambda x: sum(row for row in x),
     "split": lambda x: x.split(2, dim=1)[-1],
-    "int": lambda x: x * int(x.size(1) * 0.7),
-    "float": lambda x: x * float(x.size(1)),
+    "complex": lambda x: x * complex(x.size(1)),
     "index": lambda x: x * [1, 2, 3, 4, 5, 6][x.size(0)],
     "key": lambda x: x * {2: 3.0}.get(x.size(0), 1.0),
     "text": lambda x: x * len(f"{x.size(0) * 4}"),
@@ -79,6 +81,14 @@ def test_sizes_and_values_that_steer_python_are_guarded(name):
             torch.testing.assert_close(actual, STEERING[name](x))
 
     right_or_refused()
+
+
+def test_int_is_guarded_in_a_file_that_uses_the_name_as_a_value(tmp_path):
+    source = "def model(x):\n    return x * int(x.size(0) / 2) * (type(1) is int)\n"
+    (tmp_path / "model.py").write_text(source)
+    gm = faithful(runpy.run_path(str(tmp_path / "model.py"))["model"], torch.randn(4))
+    with pytest.raises(Refused):
+        gm(torch.randn(6))
 
 
 def test_a_guard_admits_all_that_take_the_same_branch():

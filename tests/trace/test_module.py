@@ -241,6 +241,10 @@ def test_the_target_passes_what_is_right():
     assert {"outputs", "gradients", "state"} <= set(found.checked)
 
 
+def test_the_target_under_autocast_with_dropout():
+    passes(Around(Apply(lambda m, x: F.dropout(x))), torch.randn(3, 8), on="trace+amp-bf16")
+
+
 def test_the_target_catches_a_wrong_replacement():
     register_tracer_impl(F.gelu)(lambda x: F.gelu(x, approximate="tanh"))
     try:

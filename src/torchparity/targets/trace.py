@@ -1,16 +1,17 @@
 """Our own `symbolic_trace`, with checkpoints kept and every argument without tensors fixed."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import fx, nn
 
 from torchparity.core import nest
+from torchparity.core.eager import stacked
 from torchparity.core.observe import Runner
 from torchparity.core.target import Way
-from torchparity.core.trial import Example, Wrapper, unwrapped
+from torchparity.core.trial import Example, unwrapped, wrappers
 from torchparity.targets.graphs import _kind
 from torchparity.trace import symbolic_trace
 from torchparity.trace.guards import needs_grad_mode
@@ -29,7 +30,7 @@ class Trace(Way):
             named, kind = by_name(model, args, kwargs), _kind(Example("", args, kwargs))
             inputs = {name: value for name, value in named.items() if nest.tensors(value)}
             grad = torch.is_grad_enabled()
-            with module.region() if isinstance(module, Wrapper) else nullcontext():
+            with stacked([wrapper.region for wrapper in wrappers(module)]):
                 if (kind, grad) not in graphs:
                     fixed = {name: value for name, value in named.items() if name not in inputs}
                     graphs[kind, grad] = graph = symbolic_trace(model, fixed, inputs, True)

@@ -5,7 +5,7 @@ import random
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from torchparity.meta import MetaTensorMode
 from torchparity.trace import guards, unknown
 from torchparity.trace.bindings import Bindings, address
 from torchparity.trace.codegen import RegionCodeGen
+from torchparity.trace.conversions import can_shadow
 from torchparity.trace.info import NodeInfo, mod_dir
 from torchparity.trace.module import TracedGraph, assembled
 from torchparity.trace.patches import patched
@@ -47,6 +48,7 @@ class Plan:
     """Whether to run on copies that hold data."""
     symbolic: bool = True
     counters: frozenset[Place] = frozenset()
+    converting: dict[tuple[str, type], dict[str, Any]] = field(default_factory=dict)
 
 
 @contextmanager
@@ -82,11 +84,20 @@ class Attempt:
             stack.callback(self._tracer.generators.restore)
             if not plan.real:
                 stack.enter_context(MetaTensorMode())
-            for context in (patched(self._tracer), Strays(self._tracer, plan.real), self._tracer):
-                stack.enter_context(context)
+            stack.enter_context(patched(self._tracer, plan.converting))
+            stack.enter_context(Strays(self._tracer, plan.real))
+            stack.enter_context(self._tracer)
             if counters := self._trace():
                 return replace(plan, counters=plan.counters | counters)
-        return self._module(name)
+        return self.with_conversions() or self._module(name)
+
+    def with_conversions(self) -> Plan | None:
+        """A plan in which more calls of `int` and `float` stay symbolic, if there is one."""
+        plan, seen = self._plan, self.tape.conversions.items()
+        more = {key: scope for key, scope in seen if can_shadow(key[0], key[1].__name__)}
+        if more.keys() <= plan.converting.keys():
+            return None
+        return replace(plan, converting=plan.converting | more)
 
     def _prepare(self) -> None:
         plan = self._plan

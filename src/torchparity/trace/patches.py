@@ -17,7 +17,7 @@ from torch import nn
 from torchparity._torch import fx as private
 from torchparity.core.sites import is_users
 from torchparity.meta import MetaTensor
-from torchparity.trace import guards, symbols
+from torchparity.trace import conversions, guards, symbols
 from torchparity.trace.swaps import Swaps
 from torchparity.trace.tracer import Tracer
 from torchparity.trace.unknown import Unknown
@@ -39,9 +39,14 @@ _MATH = ("sqrt", "log", "log2", "log10", "exp", "pow", "gcd", "isqrt")
 
 
 @contextmanager
-def patched(tracer: Tracer) -> Iterator[None]:
-    with _LOCK, _Patches(tracer).swaps.applied():
-        yield
+def patched(tracer: Tracer, converting: dict[tuple[str, type], dict[str, Any]]) -> Iterator[None]:
+    """`converting` has the globals in which to shadow `int` or `float`."""
+    with _LOCK:
+        swaps = _Patches(tracer).swaps
+        for (_, kind), scope in converting.items():
+            swaps.set(scope, kind.__name__, conversions.shadow(kind, swaps.active))
+        with swaps.applied():
+            yield
 
 
 class _Patches:

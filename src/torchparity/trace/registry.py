@@ -85,7 +85,7 @@ def _module_class(module: Any) -> type:
 
 
 def is_torchs(module: nn.Module) -> bool:
-    return type(module).__module__.startswith(("torch.nn.", "torch.ao.nn."))
+    return type(module).__module__.startswith(("torch.nn.", "torch.ao."))
 
 
 def is_leaf(module: nn.Module, split: bool) -> bool:

@@ -61,6 +61,8 @@ def symbolic_trace(
         except Exception as error:
             if attempt.tape.needs_plain_sizes and plan.symbolic:
                 outcome = replace(plan, symbolic=False)
+            elif better := attempt.with_conversions():
+                outcome = better
             elif has_data and not plan.real:  # it needs values, or an op that has no rule
                 outcome = replace(plan, real=True)
             elif isinstance(error, DataDependentError):

@@ -7,6 +7,7 @@ from `SymInt`, which every torch function and `torch.Size` accept.
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -46,9 +47,11 @@ class Number:
         return self != 0
 
     def __int__(self) -> int:
+        self.tape.converted(int, sys._getframe(1))
         return int(self.fixed() if type(self) is Int else apply(int, self).fixed())
 
     def __float__(self) -> float:
+        self.tape.converted(float, sys._getframe(1))
         return float(self.fixed())
 
     def __hash__(self) -> int:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, NoReturn
 
 import torch.fx.proxy
@@ -79,6 +80,8 @@ class Tape:
         self.needs_plain_sizes = False
         self.failure: Exception | None = None
         """The first error in a recorded call, kept in case the model catches it."""
+        self.conversions: dict[tuple[str, type], dict[str, Any]] = {}
+        """The globals of each file in which `int` or `float` has forced a guard."""
         self._shared: dict[Any, Op] = {}
 
     def add(self, kind: str, target: Any, args: Any = (), kwargs: Any = None) -> Op:
@@ -112,6 +115,10 @@ class Tape:
             self._shared.update({key: op} if shared else {})
             op.args = *args, _short(op.site) or self.module or "forward"
         return op
+
+    def converted(self, kind: type, frame: FrameType) -> None:
+        if kind.__name__ in frame.f_code.co_names and kind.__name__ not in frame.f_globals:
+            self.conversions[frame.f_code.co_filename, kind] = frame.f_globals
 
     def discard_message(self) -> None:
         """The sizes that were just made text went into the message of an assertion that held."""

@@ -106,6 +106,8 @@ class Tracer(TorchFunctionMode):
         if spelt.how == "set":
             self.tape.forget()
         kind, target, ordered = spelt.node(args, bool(kwargs))
+        if target is int or target is float:
+            self.tape.converted(target, self.caller)
         return self.record(kind, target, ordered, kwargs, call, args, func)
 
     def record(
