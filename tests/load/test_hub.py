@@ -4,6 +4,7 @@ import pytest
 import transformers as hf
 
 from torchparity import UsageError, check
+from torchparity.load import hub
 
 SMALL = {
     "hidden_size": 16,
@@ -32,6 +33,13 @@ def test_a_folder_needs_no_further_options(tmp_path, kind):
     TINY[kind]().save_pretrained(tmp_path)
     report = check(f"hf:{tmp_path}", on="export")
     assert report.ok and "gradients" in report.results[0].checked, str(report)
+
+
+@pytest.mark.parametrize("make", [hub.load, hub.build])
+def test_kernel_repositories_are_off(tmp_path, make):
+    TINY["causal"]().save_pretrained(tmp_path)
+    model, _ = make(str(tmp_path), {})
+    assert not model.use_kernels
 
 
 def test_a_cache_among_the_outputs(tmp_path):

@@ -18,6 +18,8 @@ def load(name: str, overrides: dict[str, Any]) -> tuple[nn.Module, Example | Non
     """`overrides` change the configuration. No code from the repository is run."""
 
     def pretrained(kind: Any, config: Any, **options: Any) -> nn.Module:
+        # By default transformers would fetch and run code from kernel repositories.
+        options["use_kernels"] = bool(overrides.get("use_kernels"))
         return kind.from_pretrained(
             name, config=config, trust_remote_code=False, weights_only=True, **options
         )

@@ -133,7 +133,7 @@ class MetaTensor(torch.Tensor):
     def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
         return _readable(self, "__dlpack__").__dlpack__(*args, **kwargs)
 
-    def __repr__(self, **_: Any) -> Any:
+    def __repr__(self) -> str:  # type: ignore[override]
         with meta_tensors.without_torch_function():
             parts = [f"size={tuple(self.shape)}", f"dtype={self.dtype}"]
             if has_values(self) and self.numel() <= 16:
