@@ -97,8 +97,8 @@ def same_bits(one: np.ndarray, other: np.ndarray) -> bool:
     """A shortcut for large blocks only."""
     if len(one) < 1024 or one.dtype != other.dtype:
         return False
-    bits = f"u{one.itemsize}"
-    return bool((one.view(bits) == other.view(bits)).all())
+    one, other = (side.view(f"u{side.itemsize}") for side in (one, other))
+    return bool((one[:64] == other[:64]).all() and (one == other).all())
 
 
 def identical(one: torch.Tensor, other: torch.Tensor) -> bool:

@@ -78,12 +78,10 @@ def _judge(
         if is_inexact(expected) and tolerance.admits(values_of(expected), values_of(actual)):
             return None
         return Comparison(name, actual, expected).outside(tolerance)
-    comparison = Comparison(name, actual, expected)
+    exact = None if exact is None else _dense(exact)
+    comparison = Comparison(name, actual, expected, exact=exact)
     if comparison.settled:
         return None
-    if exact is not None:
-        exact = _dense(exact)
-        comparison.use_exact(exact)
-        if comparison.ruler:
-            comparison.allow(comparison.spread(exact), widest_limit(comparison.dtype))
+    if exact is not None and comparison.ruler and not comparison.undecided:
+        comparison.allow(comparison.spread(exact), widest_limit(comparison.dtype))
     return comparison.difference()

@@ -111,6 +111,7 @@ class Comparison:
     """One value against the reference's. It stays open until evidence of noise explains the gap.
 
     `precision` is the type that the target computes in, where that is coarser than the value's.
+    Giving `exact` here saves the pass that `use_exact` would make.
     """
 
     ruler: Ruler | None = None
@@ -126,20 +127,25 @@ class Comparison:
         actual: torch.Tensor,
         expected: torch.Tensor,
         precision: torch.dtype | None = None,
+        exact: torch.Tensor | None = None,
     ) -> None:
         self.name, self.shape = name, expected.shape
         self._complex = expected.is_complex()
         self._actual, self._expected = values_of(actual), values_of(expected)
-        if not is_inexact(expected):
+        if is_inexact(expected):
+            dtypes = actual.dtype, expected.dtype, precision or actual.dtype
+            standard = _standard(name.startswith("grad."), *dtypes)
+            self.dtype, self.noise, self._margin, self.limit = standard
+            self.ruler = Ruler(self._expected)
+            if exact is not None and self.ruler.finite:  # or it could hide a missing infinity
+                self._exact = values_of(exact)
+            self._gap, clash = self.ruler.survey(self._actual, self._exact, True)
+            if clash:
+                self._undecided = Places(clashes, self._actual, self._expected)
+        else:
             self._undecided = Places(np.not_equal, self._actual, self._expected)
-            return
-        dtypes = actual.dtype, expected.dtype, precision or actual.dtype
-        standard = _standard(name.startswith("grad."), *dtypes)
-        self.dtype, self.noise, self._margin, self.limit = standard
-        self.ruler = Ruler(self._expected)
-        self._gap, clash = self.ruler.survey(self._actual, None, True)
-        if clash:
-            self._undecided = Places(clashes, self._actual, self._expected)
+        if exact is not None and (self._undecided or not self._exact):
+            self.use_exact(exact)
 
     @property
     def gap(self) -> Gap:

@@ -41,7 +41,7 @@ class Ruler:
 
     def __init__(self, expected: torch.Tensor | Values) -> None:
         self.expected = values_of(expected)
-        self.count, self.rms = _magnitude(self.expected)
+        self.count, self.rms, self.finite = _magnitude(self.expected)
         self.typical = self.rms if self.rms <= 1 else min(self.rms, _bulk(self.expected))
 
     def errors(
@@ -113,14 +113,17 @@ def is_finite(tensor: torch.Tensor) -> bool:
 
 
 @np.errstate(all="ignore")
-def _magnitude(values: Values) -> tuple[int, float]:
-    """The number and the root mean square of the finite elements that are not zero."""
-    count, norm = 0, 0.0
+def _magnitude(values: Values) -> tuple[int, float, bool]:
+    """The number and the root mean square of the finite elements that are not zero.
+
+    Also whether all are surely finite.
+    """
+    count, norm, finite = 0, 0.0, True
     for (block,) in unordered(values):
         block = block if block.dtype.kind == "f" else block.astype(np.float64)
         if not (size := math.sqrt(block.dot(block))) < math.inf:
             block = torch.from_numpy(block).nan_to_num(0.0, 0.0, 0.0).numpy()
-            size = math.sqrt(block.dot(block))
+            size, finite = math.sqrt(block.dot(block)), False
         filled = int(np.count_nonzero(block != 0))
         if filled and not 1e-12 < size < 1e18:  # the squares left the range
             peak = float(np.abs(block).max())
@@ -128,7 +131,7 @@ def _magnitude(values: Values) -> tuple[int, float]:
             size = math.sqrt(block.dot(block)) * peak
         count += filled
         norm = math.hypot(norm, size)
-    return count, min(norm / math.sqrt(count or 1), 1e300)
+    return count, min(norm / math.sqrt(count or 1), 1e300), finite
 
 
 def _bulk(values: Values) -> float:
