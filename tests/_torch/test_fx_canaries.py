@@ -85,6 +85,13 @@ def test_the_steps_of_a_function_are_diverted_even_if_apply_was_bound_earlier(mo
     assert bound(torch.ones(())) == 3 and Twice.forward(None, 1) == 2
 
 
+def test_the_quantized_engine_is_set_through_one_function(monkeypatch):
+    seen = []
+    monkeypatch.setattr(*private.SET_QUANTIZED_ENGINE, seen.append)
+    torch.backends.quantized.engine = "qnnpack"
+    assert len(seen) == 1
+
+
 def test_transformed_tensors_are_recognised():
     seen = []
     torch.vmap(lambda row: seen.append(private.is_transformed(row)) or row)(x := torch.ones(2, 2))

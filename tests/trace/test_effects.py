@@ -298,6 +298,18 @@ def test_a_tensor_that_a_hook_of_a_leaf_computes_is_not_taken_for_a_constant():
         traced(model, torch.randn(3, 4))
 
 
+def test_a_layer_of_torch_that_counts_its_batches():
+    faithful(nn.BatchNorm1d(4, momentum=None), torch.randn(3, 4))
+
+
+def test_packed_weights_are_read_on_each_call():
+    def forward(m, x):
+        m.conv.set_weight_bias(m.conv.weight(), m.conv.bias() + 1)
+        return m.conv(torch.quantize_per_tensor(x, 0.1, 64, torch.quint8)).dequantize()
+
+    faithful(Apply(forward, conv=torch.ao.nn.quantized.Conv1d(2, 2, 1)), torch.randn(1, 2, 3))
+
+
 def test_hooks_of_traced_modules_are_kept():
     model = nn.Sequential(holder(lambda m, x: m.fc(x)), holder(lambda m, x: m.fc(x)))
     model[0].register_forward_hook(lambda _, args, output: output * 2)

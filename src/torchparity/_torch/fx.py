@@ -13,6 +13,8 @@ from torch.autograd.function import FunctionCtx, FunctionMeta, _SingleLevelFunct
 from torch.fx.graph import CodeGen, PythonCode
 
 OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+SET_QUANTIZED_ENGINE = torch._C, "_set_qengine"
+"""What assigning `torch.backends.quantized.engine` calls."""
 ASSERT = torch._assert
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
 """What a function mode sees of `torch.set_grad_enabled`."""

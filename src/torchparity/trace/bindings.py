@@ -121,6 +121,8 @@ class Bindings:
         tape, kind = self.tape, type(value)
         if isinstance(value, np.generic):
             return value.item()
+        if kind is torch.ScriptObject:
+            return self.constant(value, "packed")
         if isinstance(value, np.ndarray):  # a tensor made from it may share its memory
             return tape.add("call_method", "copy", (self.constant(value, "array"),))
         if kind is torch.Size:

@@ -62,6 +62,8 @@ class _Patches:
             self.swaps.wrap(torch, name, self._setting)
         for name in _SWITCHES:
             self.swaps.wrap(torch, name, self._switch)
+        self.swaps.wrap(*private.SET_QUANTIZED_ENGINE, self._switch)
+        self.swaps.wrap(torch.ScriptObject, "__getattr__", self._packed_method)
         for name in _SEEDS:
             for owner in (torch, torch.random):
                 self.swaps.wrap(owner, name, self._seed)
@@ -116,6 +118,15 @@ class _Patches:
         call, tracer = partial(original, function), self._tracer
         return tracer.quietly(
             tracer.record, "call_method", "__call__", (function, *args), kwargs, call, args
+        )
+
+    def _packed_method(self, original: Call, packed: Any, name: str) -> Any:
+        """Quantised layers keep their weights in C++ objects."""
+        method, tracer = original(packed, name), self._tracer
+        if not isinstance(method, torch.ScriptMethod):
+            return method
+        return lambda *args: tracer.quietly(
+            tracer.record, "call_method", name, (packed, *args), {}, method, args
         )
 
     def _function(self, cls: Any, name: str, step: Call, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -21,6 +21,8 @@ CALL_FIRST = (
     "Call the model once before tracing it, or keep that module whole (register_leaf_module)"
 )
 _DEPTH = 4
+_DATA = (torch.Tensor, torch.ScriptObject)
+"""What the graph reads from an attribute on each call."""
 _ABSENT = object()
 
 
@@ -47,7 +49,7 @@ class State:
         self.changes = {}
         for path in reversed(self.modules):  # the first name of a tied tensor wins
             for name, value in self._first[path].items():
-                if isinstance(value, torch.Tensor):
+                if isinstance(value, _DATA):
                     self._register(path, name)
         for path, name in self._counters:
             if path:
@@ -60,7 +62,7 @@ class State:
             self._seen[path] = _held(self.modules[path])
 
     def _register(self, path: str, name: str) -> None:
-        if isinstance(tensor := self._seen[path].get(name), torch.Tensor):
+        if isinstance(tensor := self._seen[path].get(name), _DATA):
             self._values.bound.pop(id(tensor), None)
             self._values.place(tensor, _joined(path, name))
 
@@ -90,16 +92,17 @@ class State:
         """Whether the graph is to make this assignment."""
         if isinstance(new, nn.Module | nn.Parameter) and not self._values.knows(new):
             self._tape.refuse(f"forward creates {_joined(path, name)}", CALL_FIRST)
-        is_tensor, counts = isinstance(new, torch.Tensor), (path, name) in self._counters
-        if not (counts or (is_tensor and isinstance(old, torch.Tensor))):
+        is_data = isinstance(new, _DATA if path else torch.Tensor)  # the root stores in its buffers
+        counts = (path, name) in self._counters
+        if not (counts or (is_data and isinstance(old, _DATA))):
             old, new = (v.op.value if isinstance(v, Number) else v for v in (old, new))
             if not _same(old, new):
                 self.changes[path, name] = old, new
-        return is_tensor or counts or self._is_shared(path)
+        return is_data or counts or self._is_shared(path)
 
     def _pin(self, value: Any) -> None:
         """Read an attribute before it is replaced, in case the model still holds the old tensor."""
-        if isinstance(value, torch.Tensor) and id(value) not in self._values.bound:
+        if isinstance(value, _DATA) and id(value) not in self._values.bound:
             self._values.bind(value, self._values.encode(value))
 
     def store(self, path: str, name: str, value: Any) -> Op:
@@ -144,8 +147,7 @@ class State:
             for path, held in self._seen.items()
             if path not in self.leaves
             for name, value in held.items()
-            if type(value) not in LITERALS
-            and not isinstance(value, Number | torch.Tensor | nn.Module)
+            if type(value) not in LITERALS and not isinstance(value, (Number, nn.Module, *_DATA))
         }
 
     def skeleton(self, root: nn.Module, read: set[str]) -> nn.Module:
@@ -167,18 +169,14 @@ class State:
             module, holder = originals[path], made[id(originals[path])]
             if name in MODULE_FIELDS or name in _fields(holder) or holder is module:
                 continue
-            value = self._values.constants.get(name) if not path else None
-            value = vars(module).get(name) if value is None else value
-            if (path, name) in self._counters or (not path and _is_object(name, self._values)):
-                vars(holder)[name] = value
-            else:  # as a buffer it follows `.to()`
-                holder._buffers[name] = value if isinstance(value, torch.Tensor) else None
+            value = (vars(module) if path else self._values.constants | vars(module)).get(name)
+            is_tensor = isinstance(value, torch.Tensor)
+            if is_tensor or not ((path, name) in places or (path, name) in self._counters):
+                holder._buffers[name] = value if is_tensor else None  # so that it follows `.to()`
                 holder._non_persistent_buffers_set.add(name)
+            else:
+                vars(holder)[name] = value
         return made[id(root)]
-
-
-def _is_object(name: str, values: Bindings) -> bool:
-    return name in values.constants and not isinstance(values.constants[name], torch.Tensor)
 
 
 def _joined(path: str, name: str) -> str:
