@@ -16,7 +16,7 @@ from torchparity.catalog.families.recurrent import LENGTHS, Packed
 from torchparity.core.errors import Uncheckable
 
 REQUIRED: Any = inspect.Parameter.empty
-_NOT_OPTIONS = {"self", "device", "dtype", "size_average", "reduce", "min_value", "max_value"}
+_NOT_OPTIONS = {"device", "dtype", "size_average", "reduce", "min_value", "max_value"}
 """C++ moves a module after constructing it, and never had the deprecated ones."""
 _ACTIVATIONS = {F.relu: "relu", F.gelu: "gelu"}
 
@@ -120,8 +120,8 @@ def _parameters(cls: type) -> Mapping[str, inspect.Parameter]:
         constructor = next(iter(typing.get_overloads(constructor)), constructor)
     return {
         name: parameter
-        for name, parameter in inspect.signature(constructor).parameters.items()
-        if name not in (_NOT_OPTIONS if is_stock(cls) else ("self",))
+        for name, parameter in list(inspect.signature(constructor).parameters.items())[1:]
+        if not (name in _NOT_OPTIONS and is_stock(cls))
         and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
 
