@@ -74,6 +74,22 @@ def bare(target, model, args, kwargs):
     return calls(noise, noise, args, kwargs, cast(dtype), target != "onnx")
 
 
+def on_a_device(side):
+    """The model with one wrong backward kernel, or with that kernel put right."""
+    import device_locating
+
+    from torchparity import check, sim
+
+    if side == "right":
+        del device_locating.KERNELS["silu_backward"]
+    sim.install()
+    model, args = device_locating.build()
+    start = cpu_seconds()
+    (result,) = check(model, args, on="sim").results
+    assert result.status == "pass" if side == "right" else result.culprit.kernel == "silu_backward"
+    print(cpu_seconds() - start)
+
+
 def one(side, name, target):
     from torchparity import check, sim
 
@@ -97,7 +113,7 @@ def timed(*arguments):
 
 
 if __name__ == "__main__" and sys.argv[1:]:
-    one(*sys.argv[1:])
+    (one if sys.argv[2:] else on_a_device)(*sys.argv[1:])
 elif __name__ == "__main__":
     print("| Model | Target | Bare runs, s | Check, s | Ratio |\n|---|---|---|---|---|")
     for name, targets in MODELS.items():
@@ -107,3 +123,5 @@ elif __name__ == "__main__":
             theirs, ours = (timed(side, name, target) for side in ("bare", "check"))
             cells = name.rpartition("/")[2], target, f"{theirs:.2f}", f"{ours:.2f}"
             print(f"| {' | '.join(cells)} | {ours / theirs:.2f} |", flush=True)
+    right, wrong = timed("right"), timed("wrong")
+    print(f"\nMiniLM on sim passes in {right:.2f} s. With a wrong kernel it takes {wrong:.2f} s.")

@@ -14,9 +14,14 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def private_cache(monkeypatch, tmp_path_factory):
-    """For the journals of sweeps. Pretrained models stay where they are."""
+    """Pretrained models stay where they are, and xdist's workers share one C++ build."""
+    base = tmp_path_factory.getbasetemp()
+    builds = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cpp"
+    monkeypatch.setenv(
+        "TORCHPARITY_CPP_CACHE", os.environ.get("TORCHPARITY_CPP_CACHE", str(builds))
+    )
     monkeypatch.setenv("HF_HOME", HF_HOME)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(base / "cache"))
 
 
 @pytest.fixture(autouse=True)

@@ -96,6 +96,13 @@ def test_a_fault_does_not_hide_the_next_and_repeats_count_once(swapping):
     assert culprits == [("1", "softsign", "given"), ("0", "softplus", "large")]
 
 
+def test_what_a_model_makes_of_a_harmless_underflow_is_not_blamed(swapping):
+    model = nn.Sequential(nn.Sigmoid(), Apply(lambda _, x: (x > 0) + 0 * x))
+    on = swapping({torch.sigmoid: lambda x: (x / 2).tanh() / 2 + 0.5})
+    found = passes(model, torch.randn(5, 8), on=on, stress=True, no_grad=True)
+    assert "no further layer is wrong" in found.unchecked["probe large"]
+
+
 def test_the_order_of_ties_is_open_but_a_stable_sort_is_not(swapping):
     def backwards(x, **options):
         values, indices = x.flip(-1).sort(stable=True)
@@ -185,7 +192,7 @@ def test_a_probe_that_compile_runs_in_eager_is_not_checked():
         return x.sin()
 
     found = passes(model, torch.randn(3, 4), on=backend(lambda node: None), stress=True)
-    assert "plain eager" in found.unchecked["probe transposed"] and "large" in found.probes
+    assert "plain eager" in found.unchecked["probe transposed"] and "longer" in found.probes
 
 
 def test_marked_dimensions_are_probed_without_stress():

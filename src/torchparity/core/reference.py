@@ -13,7 +13,7 @@ from torch import nn
 from torchparity.core import copying
 from torchparity.core.blocks import identical
 from torchparity.core.draws import Redraw
-from torchparity.core.eager import Context, eager, fresh  # noqa: F401
+from torchparity.core.eager import Context, eager
 from torchparity.core.noise.decisions import Decisions, Kinks
 from torchparity.core.noise.jitter import Jitter
 from torchparity.core.noise.lower import Rounding, RoundOperands, RoundResults, RoundWeights

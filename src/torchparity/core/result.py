@@ -233,7 +233,8 @@ def _describe(culprit: Culprit, lead: str) -> list[str]:
     place = culprit.module or "the model itself"
     place += f" ({culprit.module_type})" if culprit.module_type else ""
     place += f", introduced by {culprit.stage}" if culprit.stage else ""
-    lines = [f"  {lead} {culprit.op or 'unknown'}, {culprit.phase}, in {place}"]
+    what = f"{lead} {culprit.op}, {culprit.phase}," if culprit.op else "the fault lies"
+    lines = [f"  {what} in {place}"]
     if culprit.file:
         lines.append(f"    {culprit.file}:{culprit.line}   {culprit.source or ''}".rstrip())
     if culprit.kernel:

@@ -4,7 +4,7 @@ import math
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from torch import nn
 
@@ -24,6 +24,8 @@ from torchparity.locate.modules import Invocation, invocations
 from torchparity.locate.tape import Tape
 
 T = TypeVar("T")
+Extent = Literal["op", "layer", "model"]
+"""One op; what one module does itself; or anything that crosses modules."""
 MOST_OF = 0.6
 
 
@@ -36,8 +38,8 @@ class Search:
         self._asker = asker
         self._failure = Answer()
         self.best: Culprit | None = None
-        self.alone = False
-        """Whether that op fails by itself."""
+        self.extent: Extent = "model"
+        """How little is known to fail by itself."""
 
     def locate(self, failure: Answer, peek: Peek | None) -> None:
         """Find the cause of a failure of the whole trial."""
@@ -49,6 +51,9 @@ class Search:
                 self._blame(root, raised[-1], failure, None)
                 return
         self._narrow(*(peek and self._shortcut(root, peek)) or (root, failure))
+
+    def proves(self, needed: Extent) -> bool:
+        return needed == "model" or self.extent in ("op", needed)
 
     def _shortcut(self, root: Invocation, peek: Peek) -> tuple[Invocation, Answer] | None:
         """The target's own intermediate values suggest a submodule, which must still fail alone."""
@@ -105,11 +110,14 @@ class Search:
             stop = _least(1, count, lambda stop: self._fails(tape, 0, stop))
             start = stop - _least(1, stop, lambda length: self._fails(tape, stop - length, stop))
             span = tape.steps[start:stop]
+            self.extent = "layer" if len({step.module for step in span}) == 1 else "model"
             self._blame(
                 node, self._likeliest(tape, start, stop), answer, [step.op for step in span]
             )
             self._name_stage(tape.slice(start, stop), self._as_recorded)
             return
+        # In a lower precision, what fails only as a whole has piled up the roundings of its layers.
+        self.extent = "model" if node.children and self._target.precision else "layer"
         if not answer.error and (parting := divergence(trial, self._target, tape)):
             sighting, how = parting
             self._report(node, sighting.module or "", sighting.op, sighting.site, answer, how)
@@ -191,7 +199,7 @@ class Search:
 
     def _blame_alone(self, node: Invocation, tape: Tape, index: int, answer: Answer) -> None:
         self._blame(node, tape.steps[index], answer, None)
-        self.alone = True
+        self.extent = "op"
         self._name_stage(tape.slice(index, index + 1), self._as_recorded)
 
     def _blame(self, node: Invocation, step: Step, answer: Answer, span: list[str] | None) -> None:

@@ -1,7 +1,7 @@
 """Checking every piece of a model on eager's own inputs, where no kink can flip."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from torchparity.core.recorder import Step
@@ -10,7 +10,7 @@ from torchparity.core.target import Target
 from torchparity.core.trial import Trial, is_torchs, type_name
 from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.modules import Invocation, invocations
-from torchparity.locate.search import MOST_OF, Search
+from torchparity.locate.search import MOST_OF, Extent, Search
 from torchparity.locate.tape import Tape
 
 _SMALL_PIECE, _LARGE_MODEL = 12, 200
@@ -27,14 +27,14 @@ class Survey(Search):
     def confirm(self) -> None:
         """Set `best` if any piece is wrong."""
         seen = [Difference("", "value", "", example.probe) for example in self._trial.examples]
-        self.best, _ = next(self.faults(seen, [], ()), (self.best, None))
+        self.best, _ = next(self.faults(seen, [], {}), (self.best, None))
 
     def faults(
-        self, seen: Sequence[Difference], known: Sequence[Culprit], doubted: Collection[str]
+        self, seen: Sequence[Difference], known: Sequence[Culprit], needed: Mapping[str, Extent]
     ) -> Iterator[tuple[Culprit, Trial]]:
         """Each culprit that is unlike those known, with the calls that show it.
 
-        `seen` is how the whole went wrong. In a `doubted` probe only a single op can be at fault.
+        `seen` is how the whole went wrong. `needed` limits, by probe, what can be at fault.
         """
         self._known = list(known)
         for difference in seen:
@@ -59,7 +59,7 @@ class Survey(Search):
                 if wrong and not self._holds_known(node):
                     search = self._on(wrong[0])
                     search._narrow(node, Answer(wrong))
-                    yield from self._news(search, wrong[0].probe in doubted)
+                    yield from self._news(search, needed.get(wrong[0].probe, "model"))
                 if wrong or answer.unclear or answer.untestable or answer.error:
                     below += pieces(node)
             level = below
@@ -70,7 +70,7 @@ class Survey(Search):
             if (wrong := self._faulty(answer)) and not self._is_known(tape.steps[index]):
                 search = self._on(wrong[0])
                 search._blame_alone(root, tape, index, Answer(wrong))
-                yield from self._news(search, doubted=False)
+                yield from self._news(search, "model")
             self.complete &= not (answer.untestable or answer.error)
 
     def _faulty(self, answer: Answer) -> list[Difference]:
@@ -91,9 +91,9 @@ class Survey(Search):
         search._failure = Answer([difference])
         return search
 
-    def _news(self, search: Search, doubted: bool) -> Iterator[tuple[Culprit, Trial]]:
+    def _news(self, search: Search, needed: Extent) -> Iterator[tuple[Culprit, Trial]]:
         culprit = search.best
-        if culprit and (search.alone or not doubted) and not any(map(culprit.is_like, self._known)):
+        if culprit and search.proves(needed) and not any(map(culprit.is_like, self._known)):
             self._known.append(culprit)
             yield culprit, search._trial
 

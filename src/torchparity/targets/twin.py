@@ -10,10 +10,10 @@ import torch
 from torch import nn
 
 from torchparity.core.draws import Neutralised
+from torchparity.core.eager import fresh
 from torchparity.core.errors import Uncheckable
 from torchparity.core.observe import Runner, enter_model
 from torchparity.core.options import Options
-from torchparity.core.reference import fresh
 from torchparity.core.target import Inspection, Way
 from torchparity.core.trial import Example, Trial, Wrapper, unwrapped
 from torchparity.targets import twin_init

@@ -151,44 +151,50 @@ class _Decision:
     def _probed(self, result: Result, suspects: list[tuple[str, Suspect]]) -> Result:
         """Search for the first failure, and then for culprits that it does not account for."""
         inquiry, errors = self._inquiry, set[str]()
-        sliced = inquiry.can_slice and (self._target.on_cpu or not self._target.way.op_by_op)
         probes = [suspect for _, suspect in suspects if suspect.calls[0].derived]
-        for suspect in (suspect for suspect in probes if suspect.failed):
-            result = meaning.with_failed_probe(result, suspect.probe, suspect.outcome)
-        for suspect in (suspect for suspect in probes if suspect.failed):
-            error = suspect.outcome.error
-            if repr(error) not in errors if error else not (sliced and inquiry.found):
+        failed = {suspect.probe for suspect in probes if suspect.failed}
+        unsettled: dict[str, str | None] = {}
+
+        def so_far() -> Result:
+            found = result
+            for suspect in probes:
+                if suspect.probe in failed:
+                    found = meaning.with_failed_probe(found, suspect.probe, suspect.outcome)
+                elif suspect.probe in unsettled:
+                    trouble = unsettled[suspect.probe]
+                    found = meaning.with_unclear_probe(
+                        found, suspect.probe, suspect.outcome, trouble
+                    )
+            order = {suspect.probe: place for place, suspect in enumerate(probes)}
+            inquiry.culprits.sort(key=lambda pair: order.get(pair[0].probe or "", -1))
+            return meaning.blaming(found, inquiry.found)
+
+        def announce(stage: str) -> None:
+            known = so_far()
+            self._progress(stage, known if known.status in ("fail", "error") else None)
+
+        for suspect in probes:
+            error, count = suspect.outcome.error, len(inquiry.found)
+            new = repr(error) not in errors if error else not (inquiry.surveys and count)
+            if new and (error or suspect.outcome.wrong):
                 errors.add(repr(error))
-                result = self._located(result, suspect)
+                announce("locating")
+                result = meaning.blaming(result, [], inquiry.locate(suspect))
+                failed |= {suspect.probe} if len(inquiry.found) > count else set()
 
-        self._progress("checking each layer on the probes", result if inquiry.found else None)
-        rest = [(f, s) for f, s in suspects if not s.outcome.error and (sliced or not s.failed)]
-
-        def together(pair: tuple[str, Suspect]) -> tuple[bool, bool, bool]:
-            """Other sizes change the capture, and a switch of mode lasts."""
-            return pair[0] == "sizes", pair[0] == "mode", pair[1].trial.neutral
-
-        for _, pairs in groupby(sorted(rest, key=together), together):
-            result = self._surveyed(result, [suspect for _, suspect in pairs])
-        order = [suspect.probe for suspect in probes]
-        inquiry.culprits.sort(
-            key=lambda pair: order.index(p) if (p := pair[0].probe) in order else -1
-        )
-        return meaning.blaming(result, inquiry.found)
-
-    def _surveyed(self, result: Result, suspects: list[Suspect]) -> Result:
-        if self._inquiry.can_slice:
-            shown, trouble = self._inquiry.survey(suspects)
-            answers = [(suspect.probe in shown, trouble) for suspect in suspects]
-        else:
-            doubt = False, "cannot tell an overflow from a fault"
-            answers = [self._inquiry.confirm(s) if s.proof != "op" else doubt for s in suspects]
-        for suspect, (wrong, trouble) in zip(suspects, answers, strict=True):
-            if not suspect.failed:
-                result = meaning.with_unclear_probe(
-                    result, suspect.probe, suspect.outcome, wrong, trouble
-                )
-        return result
+        announce("checking each layer on the probes")
+        rest = [
+            (family == "sizes", family == "mode", suspect.trial.neutral, suspect)
+            for family, suspect in suspects
+            if not suspect.outcome.error and (inquiry.surveys or suspect.probe not in failed)
+        ]
+        # Other sizes change the capture, and a switch of mode lasts.
+        for _, rows in groupby(sorted(rest, key=lambda row: row[:3]), lambda row: row[:3]):
+            group = [row[3] for row in rows]
+            shown, trouble = inquiry.survey(group)
+            failed |= shown
+            unsettled |= dict.fromkeys((suspect.probe for suspect in group), trouble)
+        return so_far()
 
     def _with_layers(self, result: Result) -> Result:
         if not (self._settings.layers and result.checked) or (self._target.way.twin):

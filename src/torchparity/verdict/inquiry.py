@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any
 
 from torchparity.core.attempt import Outcome, Rules
 from torchparity.core.errors import OutOfTime, one_line
@@ -16,10 +16,10 @@ from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.layers import layers
 from torchparity.locate.layouts import LayoutAsker
 from torchparity.locate.replay import Fault, replay
+from torchparity.locate.search import Extent
 from torchparity.locate.survey import Survey
 from torchparity.locate.twin import TwinSearch
 
-Proof = Literal["none", "layer", "op"]
 _place = attrgetter("module", "op", "phase", "line")
 
 
@@ -32,8 +32,8 @@ class Suspect:
     outcome: Outcome
     calls: tuple[Example, ...]
     """The first call that shows it, and its twin with gradients."""
-    proof: Proof = "none"
-    """What must be wrong on eager's own inputs, for a wrong result to count."""
+    needed: Extent = "model"
+    """How little must be wrong on eager's own inputs, for a wrong result to count."""
 
     @property
     def probe(self) -> str:
@@ -41,7 +41,7 @@ class Suspect:
 
     @property
     def failed(self) -> bool:
-        return bool(self.outcome.error or (self.outcome.wrong and self.proof == "none"))
+        return bool(self.outcome.error or (self.outcome.wrong and self.needed == "model"))
 
     @staticmethod
     def of(reference: Reference, outcome: Outcome) -> "Suspect":
@@ -79,6 +79,11 @@ class Inquiry:
         """Whether any piece of the model can be run on the target."""
         return not (self._target.way.twin or self._target.way.fixed)
 
+    @property
+    def surveys(self) -> bool:
+        """Whether a survey is the way to further culprits. A device's replay finds all at once."""
+        return self.can_slice and (self._target.on_cpu or not self._target.way.op_by_op)
+
     def locate(self, suspect: Suspect) -> str | None:
         failure, search, faults = Answer.of(suspect.outcome), self._search(suspect), list[Fault]()
 
@@ -94,7 +99,8 @@ class Inquiry:
                 search.locate(failure, suspect.outcome.peek)
 
         trouble = self.within_budget(work)
-        self._blame(search.best, faults, suspect)
+        if suspect.failed or faults or (self.can_slice and search.proves(suspect.needed)):
+            self._blame(search.best, faults, suspect)
         return trouble
 
     def confirm(self, suspect: Suspect) -> tuple[bool, str | None]:
@@ -109,16 +115,20 @@ class Inquiry:
 
     def survey(self, suspects: list[Suspect]) -> tuple[set[str], str | None]:
         """Look for further culprits in all these runs at once. Gives the probes that show one."""
+        if not self.can_slice:
+            answers = {s.probe: self.confirm(s) for s in suspects if s.needed != "op"}
+            troubles = (trouble for _, trouble in answers.values() if trouble)
+            return {probe for probe, (wrong, _) in answers.items() if wrong}, next(troubles, None)
         calls = {(e.grad, e.probe): e for s in suspects for e in s.trial.examples}
         trial = replace(
             suspects[0].trial, examples=tuple(sorted(calls.values(), key=attrgetter("grad")))
         )
         seen: list[Difference] = [d for s in suspects for d in s.outcome.wrong + s.outcome.unclear]
-        doubted = {suspect.probe for suspect in suspects if suspect.proof == "op"}
+        needed = {suspect.probe: suspect.needed for suspect in suspects}
         survey, shown = Survey(trial, self._target, self.asker), set[str]()
 
         def work() -> None:
-            for culprit, narrowed in survey.faults(seen, self.found, doubted):
+            for culprit, narrowed in survey.faults(seen, self.found, needed):
                 shown.add(narrowed.examples[-1].probe)
                 self._add(culprit, narrowed, narrowed.examples[-1].probe)
 

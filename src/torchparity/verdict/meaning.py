@@ -135,16 +135,12 @@ def with_failed_probe(result: Result, probe: str, outcome: Outcome) -> Result:
     return replace(result, differences=result.differences + differences, notes=notes)
 
 
-def with_unclear_probe(
-    result: Result, probe: str, outcome: Outcome, wrong: bool, trouble: str | None
-) -> Result:
-    """After the check layer by layer, which found a piece `wrong` or met with `trouble`."""
-    if wrong:
-        return with_failed_probe(result, probe, outcome)
+def with_unclear_probe(result: Result, probe: str, outcome: Outcome, trouble: str | None) -> Result:
+    """After a check layer by layer that found nothing new, or met with `trouble`."""
     if trouble:
         reason = f"it differs end to end, and the check layer by layer {trouble}"
     elif outcome.wrong:
-        reason = "it differs end to end, but no layer is wrong on eager's own inputs"
+        reason = "it differs end to end, but no further layer is wrong on eager's own inputs"
     elif any(findings.swamped for findings in outcome.findings):
         reason = _SWAMPED
     else:

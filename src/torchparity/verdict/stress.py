@@ -13,13 +13,14 @@ from torchparity.core.reference import Reference
 from torchparity.core.state import Attributes
 from torchparity.core.target import Target
 from torchparity.core.trial import HALVES, Example, Trial, coarsest, is_inexact
-from torchparity.verdict.inquiry import Proof, Suspect
+from torchparity.locate.search import Extent
+from torchparity.verdict.inquiry import Suspect
 from torchparity.verdict.plan import Plan
 from torchparity.verdict.probes.layouts import layout_probes
 from torchparity.verdict.probes.probe import Probe
 from torchparity.verdict.probes.ranges import out_of_range
 from torchparity.verdict.probes.sizes import size_probes
-from torchparity.verdict.probes.values import RARE, value_probes
+from torchparity.verdict.probes.values import value_probes
 from torchparity.verdict.runs import Capture, Runs
 
 GIVEN = "given"
@@ -56,12 +57,11 @@ class Stress:
         sizes = size_probes(given, self._accepts, seed)
         if not self._everything:
             return list(sizes)
-        values = list(value_probes(given, self._accepts, self._precision, seed))
         return [
             *sizes,
             *self._mode(),
             *layout_probes(given, self._accepts),
-            *sorted(values, key=lambda probe: probe.name in RARE),
+            *value_probes(given, self._accepts, self._precision, seed),
         ]
 
     def screen(self, runs: Runs) -> None:
@@ -123,10 +123,10 @@ class Stress:
         trial: Trial = replace(reference.trial, examples=(lead, *(calls[i] for i in indices)))
         values = [*reference.expected[indices[0]].values()]
         undefined = probe.example.loose and not all(map(is_finite, filter(is_inexact, values)))
-        # Awkward values can make a model magnify a half type's rounding beyond what was sampled.
-        magnified = probe.family == "values" and self._precision in HALVES
-        proof: Proof = "op" if undefined else "layer" if magnified else "none"
-        return Suspect(trial, outcome, calls[indices[0] :], proof)
+        # A model can magnify, without bound, what a correct kernel loses on extreme values.
+        magnified = probe.extreme or (probe.family == "values" and self._precision in HALVES)
+        needed: Extent = "op" if undefined else "layer" if magnified else "model"
+        return Suspect(trial, outcome, calls[indices[0] :], needed)
 
     def _is_refusal(self, probe: Probe, error: BaseException) -> bool:
         if isinstance(root_cause(error), Refused) or isinstance(error, Refused):

@@ -17,6 +17,8 @@ class Probe:
     example: Example
     family: Literal["values", "layout", "sizes", "mode"]
     gradients: bool = True
+    extreme: bool = False
+    """Whether its values are far from the sizes of the user's."""
 
     @property
     def name(self) -> str:

@@ -79,7 +79,6 @@ _ROWS = (
     _Row("NaN", _planted, (torch.nan,), gradients=False),
     _Row("infinity", _planted, (torch.inf,), gradients=False),
 )
-RARE = ("all zeros", "very large", "offset", "negative", "tiny", "NaN", "infinity")
 
 
 def value_probes(
@@ -91,10 +90,13 @@ def value_probes(
     masks = [t for t in dense if t is not tensors[0] and is_mask(t)]
     data = [t for t in dense if is_inexact(t) and all(t is not mask for mask in masks)]
 
-    def first(candidates: Iterator[Example], gradients: bool = True) -> Iterator[Probe]:
+    def first(
+        candidates: Iterator[Example], gradients: bool = True, extreme: bool = False
+    ) -> Iterator[Probe]:
         if accepted := next(filter(accepts, candidates), None):
             # Where eager loses a number it promises nothing, but a NaN must stay one.
-            yield Probe(replace(accepted, loose=accepted.probe != "NaN"), "values", gradients)
+            accepted = replace(accepted, loose=accepted.probe != "NaN")
+            yield Probe(accepted, "values", gradients, extreme)
 
     if len(set(map(id, dense))) < len(dense):
         yield from first(iter([_apart(example, seed)]))
@@ -109,8 +111,8 @@ def value_probes(
             for some in ([chosen, chosen[:1]] if chosen[1:] else [chosen] if chosen else [])
         )
         # In a half type such gradients leave the range, or are all rounding, whoever computes them.
-        extreme = row.extreme and precision in HALVES
-        yield from first(candidates, row.gradients and not extreme)
+        lost = row.extreme and precision in HALVES
+        yield from first(candidates, row.gradients and not lost, row.extreme)
 
 
 def _changed(change: Change, amount: float, tensor: torch.Tensor) -> torch.Tensor:
