@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint as recompute
 from trace_kit import assert_same_run, faithful, traced
 
-from torchparity.trace import node_info
+from torchparity.trace import TraceError, node_info
 
 
 def blocks(forward):
@@ -86,6 +86,16 @@ def test_a_reentrant_region_has_gradients_exactly_when_eager_has(dummy):
         )
 
     faithful(blocks(forward), torch.randn(3, 4), trace_act_ckpt=True)
+
+
+def test_a_gradient_that_eager_drops_is_not_made_up():
+    def forward(m, x):
+        hidden = m.a(x)
+        return recompute(lambda y: y * hidden, x, use_reentrant=True) + hidden
+
+    faithful(blocks(forward), torch.randn(3, 4, requires_grad=True), trace_act_ckpt=True)
+    with pytest.raises(TraceError, match="closes over"):
+        traced(blocks(forward), torch.randn(3, 4), trace_act_ckpt=True)
 
 
 def frozen_middle(m, x):

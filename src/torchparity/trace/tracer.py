@@ -240,11 +240,24 @@ class Tracer(TorchFunctionMode):
         start = len(self.tape.ops)
         with self.checkpointed(options):
             result = function(*rest)
-            used = {id(used) for op in self.tape.ops[start:] if op.kept for used in op.inputs()}
-            for op in passed:
-                if self._checkpoints and id(op) not in used:
-                    self.tape.call(guards.keep, op)
+            if self._checkpoints:
+                self.quietly(self._match_arguments, passed, self.tape.ops[start:])
         return result
+
+    def _match_arguments(self, passed: list[Op], inside: list[Op]) -> None:
+        """A reentrant region has gradients only if one of its arguments has, and the generated
+        function takes what it uses."""
+        used = {used for op in inside if op.kept for used in op.inputs()}.difference(inside)
+        for op in passed:
+            if op not in used:
+                self.tape.call(guards.keep, op)
+        given, reached = (
+            any(isinstance(op.value, torch.Tensor) and op.value.requires_grad for op in ops)
+            for ops in (passed, used)
+        )
+        if reached and not given:
+            what = "a reentrant checkpoint drops the gradient of a tensor that it closes over"
+            self.tape.refuse(what, "Pass that tensor as an argument, or use use_reentrant=False")
 
     @contextmanager
     def checkpointed(self, options: dict[str, Any]) -> Iterator[None]:
