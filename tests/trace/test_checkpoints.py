@@ -90,7 +90,7 @@ def test_a_reentrant_region_has_gradients_exactly_when_eager_has(dummy):
 
 def test_a_gradient_that_eager_drops_is_not_made_up():
     def forward(m, x):
-        hidden = m.a(x)
+        hidden = m.a[0].bias + 1
         return recompute(lambda y: y * hidden, x, use_reentrant=True) + hidden
 
     faithful(blocks(forward), torch.randn(3, 4, requires_grad=True), trace_act_ckpt=True)
