@@ -3,7 +3,7 @@ BIN := .venv/bin
 TORCH := torch==2.13.0
 LATEST := torch==2.14.1 torchvision==0.29.1 timm
 
-.PHONY: demo test test-hub test-latest lint
+.PHONY: demo test test-hub test-latest bench lint
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,11 @@ test-hub: .venv/.dev
 # The main tests again on the latest torch, with those that need torchvision.
 test-latest: .venv-latest/.dev
 	OMP_NUM_THREADS=1 .venv-latest/bin/pytest -n 2 --dist worksteal -m 'not hub'
+
+# The peers are installed only here.
+bench: .venv/.dev
+	$(BIN)/pip install --quiet $(TORCH) ninja polygraphy onnx-graphsurgeon mindstudio-probe
+	$(BIN)/python benchmarks/run.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -109,7 +109,7 @@ OTHERWISE = {
     "empty batch": {"bf16": "skip", "export": "skip", "jit": "skip", "sim": "skip"},
     "sparse argument": {"fake": "skip", "sim": "error"},
     "csr argument": {"bf16": "error", "fake": "skip", "sim": "error"},
-    "sparse output": {"fake": "skip", "sim": "error"},
+    "sparse output": {"sim": "error"},
     "sparse buffer": {"sim": "error"},
     "sparse gradient": {"sim": "error"},
     "nested argument": dict.fromkeys(["export", "jit", "fake", "sim"], "error"),

@@ -1,5 +1,6 @@
 """Running a trial on a target and judging each call."""
 
+import errno
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from functools import partial
 import torch
 
 from torchparity.core.blocks import identical
-from torchparity.core.errors import Uncheckable, UsageError
+from torchparity.core.errors import Uncheckable, UsageError, root_cause
 from torchparity.core.judge import Tolerance
 from torchparity.core.noise.steer import Signs, signs_behind
 from torchparity.core.observe import BackwardFailed, Observation, Peek, Runner, facet_of, observe
@@ -20,6 +21,7 @@ from torchparity.core.weigh import Findings, weigh
 
 Start = Callable[[], AbstractContextManager[Runner]]
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 IGNORED = "ignored on request"
 UNREPEATABLE = "eager does not repeat itself: two runs with the same seed differ"
 
@@ -141,6 +143,9 @@ def _observations(
     except BackwardFailed as failure:
         outcome.error, outcome.backward = failure.__cause__, True
     except (Exception, SystemExit) as error:
+        if isinstance(cause := root_cause(error), OSError) and cause.errno in _NO_ROOM:
+            advice = "free some space, or set TMPDIR and TORCHINDUCTOR_CACHE_DIR"
+            raise Uncheckable(f"it cannot write its files: {cause.strerror}; {advice}") from error
         outcome.error = error
 
 

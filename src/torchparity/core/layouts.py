@@ -98,7 +98,11 @@ class Layouts(CallMode):
             self.ends = {name: Layout.of(tensor) for name, tensor in found.items()}
             if example.grad:
                 leaves |= {n: p for n, p in runner.module.named_parameters() if p.requires_grad}
-                ones = {n: t.new_ones(t.shape) for n, t in outputs.items() if t.requires_grad}
+                ones = {
+                    n: torch.ones(t.shape, dtype=t.dtype, device=t.device)
+                    for n, t in outputs.items()
+                    if t.requires_grad
+                }
                 gradients = gradients_of(runner.module, outputs, ones, leaves).items()
                 self.ends |= {f"grad.{n}": Layout.of(g) for n, g in gradients if g is not None}
 

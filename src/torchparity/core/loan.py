@@ -10,6 +10,8 @@ from torchparity.core import copying, nest
 
 LARGE = 1 << 28
 """The bytes of parameters from which a copy is worth avoiding."""
+_UNDECLARED = {"native_batch_norm": ["running_mean", "running_var"]}
+"""What ops write although their schema does not say so."""
 
 
 def weight_bytes(module: nn.Module) -> int:
@@ -46,7 +48,7 @@ class _Guard(AtenMode):
         self._loan = loan
 
     def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        names = written_arguments(op) or _UNDECLARED.get(op_name(op), ())
+        names = written_arguments(op) or _UNDECLARED.get(op_name(op))
         if names:
             given = named_arguments(op, args, kwargs)
             written = nest.tensors([given[name] for name in names]).values()
@@ -54,6 +56,3 @@ class _Guard(AtenMode):
                 self._loan.broken = True
                 raise RuntimeError("the model writes to its parameters")
         return op(*args, **kwargs)
-
-
-_UNDECLARED = {"native_batch_norm": ("running_mean", "running_var")}

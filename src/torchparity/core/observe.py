@@ -71,6 +71,7 @@ def observe(
     torch.clear_autocast_cache()
     with runner.around(), torch.set_grad_enabled(example.grad):
         outputs = nest.values(enter_model(runner.call, example), "output")
+        outputs = {name: _padded(tensor) for name, tensor in outputs.items()}
         seen = {name: _snapshot(tensor) for name, tensor in outputs.items()}
         parameters = dict(runner.module.named_parameters())
         if example.grad:
@@ -90,7 +91,11 @@ def observe(
 
 def enter_model(call: Callable[..., Any], example: Example) -> Any:
     """The one frame between us and the model: source attribution looks no further out."""
-    return call(*example.args, **example.kwargs)
+    try:
+        return call(*example.args, **example.kwargs)
+    except SystemExit as leaving:
+        error = RuntimeError(f"the model raised SystemExit({leaving.code!r})")
+        raise error.with_traceback(leaving.__traceback__) from None
 
 
 def adopted(example: Example) -> tuple[Example, Observation]:
@@ -165,7 +170,11 @@ def _upstream(name: str, output: torch.Tensor, seed: int) -> torch.Tensor:
 
 
 def _zeros(like: torch.Tensor) -> torch.Tensor:
-    return torch.zeros((), dtype=like.dtype).expand(like.shape)
+    return torch.zeros((), dtype=like.dtype).expand(_padded(like.detach()).shape)
+
+
+def _padded(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.nested.to_padded_tensor(tensor, 0.0) if tensor.is_nested else tensor
 
 
 def _distinct(tensors: Observation) -> Observation:
@@ -175,9 +184,7 @@ def _distinct(tensors: Observation) -> Observation:
 
 def on_cpu(tensor: torch.Tensor) -> torch.Tensor:
     """The same numbers as a dense CPU tensor."""
-    tensor = tensor.detach().cpu()
-    if tensor.is_nested:
-        return torch.nested.to_padded_tensor(tensor, 0)
+    tensor = _padded(tensor.detach().cpu())
     if tensor.dtype == torch.complex32:  # which hardly any op takes
         return tensor.to(torch.complex64)
     if tensor.is_quantized:

@@ -22,7 +22,7 @@ def dynamic_dimensions(examples: Sequence[Example]) -> Dynamic:
     shapes: dict[str, list[torch.Size]] = {}
     for example in examples:
         for name, tensor in example.tensors().items():
-            shapes.setdefault(name, []).append(tensor.shape)
+            shapes.setdefault(name, []).append(torch.Size() if tensor.is_nested else tensor.shape)
     marked = examples[0].dynamic if examples else {}
     return {
         name: [
@@ -92,13 +92,13 @@ def flat_runner(
 
     def call(*args: Any, **kwargs: Any) -> Any:
         example = Example("", args, kwargs)
-        kind = _kind(example)
+        kind = call_kind(example)
         if kind in failures:
             raise failures[kind]
         if kind not in graphs:
             if len(graphs) == 1:
                 notes.append("examples that differ in more than sizes were captured separately")
-            flat = Flat(module, [e for e in examples if _kind(e) == kind])
+            flat = Flat(module, [e for e in examples if call_kind(e) == kind])
             try:
                 with torch.set_grad_enabled(grad), torch.random.fork_rng(devices=[]):
                     graphs[kind] = flat, capture(flat)
@@ -113,7 +113,7 @@ def flat_runner(
     return Runner(call, module, notes=notes)
 
 
-def _kind(example: Example) -> str:
+def call_kind(example: Example) -> str:
     leaves = [*nest.leaves(example.args), *sorted(nest.leaves(example.kwargs), key=lambda p: p[0])]
     return repr([(name, _kind_of(leaf)) for name, leaf in leaves])
 

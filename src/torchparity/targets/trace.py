@@ -12,7 +12,7 @@ from torchparity.core.eager import stacked
 from torchparity.core.observe import Runner
 from torchparity.core.target import Way
 from torchparity.core.trial import Example, unwrapped, wrappers
-from torchparity.targets.graphs import _kind
+from torchparity.targets.graphs import call_kind
 from torchparity.trace import symbolic_trace
 from torchparity.trace.guards import needs_grad_mode
 from torchparity.trace.signature import by_name
@@ -27,7 +27,7 @@ class Trace(Way):
         model, graphs = unwrapped(module), dict[tuple[str, bool], fx.GraphModule]()
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            named, kind = by_name(model, args, kwargs), _kind(Example("", args, kwargs))
+            named, kind = by_name(model, args, kwargs), call_kind(Example("", args, kwargs))
             inputs = {name: value for name, value in named.items() if nest.tensors(value)}
             grad = torch.is_grad_enabled()
             with stacked([wrapper.region for wrapper in wrappers(module)]):

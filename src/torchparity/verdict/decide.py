@@ -1,10 +1,8 @@
 """Which runs to make for one target."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 from pathlib import Path
 
 from torchparity.core.attempt import Outcome, Rules
@@ -20,10 +18,8 @@ from torchparity.verdict.data_free import layouts_verdict
 from torchparity.verdict.inquiry import Inquiry, Suspect
 from torchparity.verdict.plan import Plan
 from torchparity.verdict.runs import Capture, Runs
+from torchparity.verdict.settle import Progress, settled
 from torchparity.verdict.stress import GIVEN, Screening, Stress
-
-Progress = Callable[[str, Result | None], None]
-"""Told of each stage, and of the verdict as soon as there is one."""
 
 
 @dataclass(frozen=True)
@@ -67,12 +63,13 @@ class _Decision:
             return replace(self._known, reason=str(refusal))
         except OutOfTime as interruption:
             reason = f"timed out after {self._deadline.seconds:g} s"
-            site = site_of(interruption) if self._target.way.op_by_op else None
-            culprit = site and Culprit(
-                "", None, "forward", site.file, site.line, source=site.source
-            )
+            culprit = None
+            if self._target.way.op_by_op and (site := site_of(interruption)):
+                culprit = Culprit("", None, "forward", site.file, site.line, source=site.source)
             return replace(self._known, status="error", reason=reason, culprit=culprit)
-        return meaning.with_inspection(outcome and self._judged(outcome), self._known, inspection)
+        return meaning.with_inspection(
+            self._judged(outcome) if outcome else self._known, inspection
+        )
 
     def _data_free(self) -> Result:
         self._progress("running", None)
@@ -115,17 +112,17 @@ class _Decision:
     def _judged(self, outcome: Outcome) -> Result:
         result = meaning.verdict(self._known, outcome, self._reference, self._target)
         result = meaning.with_probes(result, self._screening.judged, self._screening.unchecked)
-        suspects = [(probe.family, suspect) for probe, suspect in self._screening.suspects]
+        suspects = list(self._screening.suspects)
         self._inquiry.renew()
         if result.status in ("fail", "error"):
             suspect = Suspect.of(self._reference, outcome)
             result = self._located(result, suspect)
-            suspects[:0] = [("values", suspect)] * (self._settings.stress and not outcome.error)
+            suspects[:0] = [suspect] * (self._settings.stress and not outcome.error)
         elif result.status == "pass" and outcome.unclear:
             result = self._confirmed(result, Suspect.of(self._reference, outcome))
         if suspects:
             self._inquiry.renew()
-            result = self._probed(result, suspects)
+            result = settled(result, suspects, self._inquiry, self._progress)
         if not outcome.error:
             with suppress(OutOfTime), self._deadline.armed():
                 fallbacks = cpu_fallbacks(self._reference.trial, self._target)
@@ -147,54 +144,6 @@ class _Decision:
         if trouble:
             return meaning.left_unclear(result, suspect.outcome, trouble)
         return meaning.cleared(result, suspect.outcome)
-
-    def _probed(self, result: Result, suspects: list[tuple[str, Suspect]]) -> Result:
-        """Search for the first failure, and then for culprits that it does not account for."""
-        inquiry, errors = self._inquiry, set[str]()
-        probes = [suspect for _, suspect in suspects if suspect.calls[0].derived]
-        failed = {suspect.probe for suspect in probes if suspect.failed}
-        unsettled: dict[str, str | None] = {}
-
-        def so_far() -> Result:
-            found = result
-            for suspect in probes:
-                if suspect.probe in failed:
-                    found = meaning.with_failed_probe(found, suspect.probe, suspect.outcome)
-                elif suspect.probe in unsettled:
-                    trouble = unsettled[suspect.probe]
-                    found = meaning.with_unclear_probe(
-                        found, suspect.probe, suspect.outcome, trouble
-                    )
-            order = {suspect.probe: place for place, suspect in enumerate(probes)}
-            inquiry.culprits.sort(key=lambda pair: order.get(pair[0].probe or "", -1))
-            return meaning.blaming(found, inquiry.found)
-
-        def announce(stage: str) -> None:
-            known = so_far()
-            self._progress(stage, known if known.status in ("fail", "error") else None)
-
-        for suspect in probes:
-            error, count = suspect.outcome.error, len(inquiry.found)
-            new = repr(error) not in errors if error else not (inquiry.surveys and count)
-            if new and (error or suspect.outcome.wrong):
-                errors.add(repr(error))
-                announce("locating")
-                result = meaning.blaming(result, [], inquiry.locate(suspect))
-                failed |= {suspect.probe} if len(inquiry.found) > count else set()
-
-        announce("checking each layer on the probes")
-        rest = [
-            (family == "sizes", family == "mode", suspect.trial.neutral, suspect)
-            for family, suspect in suspects
-            if not suspect.outcome.error and (inquiry.surveys or suspect.probe not in failed)
-        ]
-        # Other sizes change the capture, and a switch of mode lasts.
-        for _, rows in groupby(sorted(rest, key=lambda row: row[:3]), lambda row: row[:3]):
-            group = [row[3] for row in rows]
-            shown, trouble = inquiry.survey(group)
-            failed |= shown
-            unsettled |= dict.fromkeys((suspect.probe for suspect in group), trouble)
-        return so_far()
 
     def _with_layers(self, result: Result) -> Result:
         if not (self._settings.layers and result.checked) or (self._target.way.twin):

@@ -154,7 +154,7 @@ class Inquiry:
                 work()
         except OutOfTime:
             return "ran out of time"
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             return f"stopped at {one_line(error)}"
         return None
 

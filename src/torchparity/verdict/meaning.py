@@ -81,9 +81,7 @@ def with_other_mode(own: Result, other: Result, mode: str) -> Result:
     return replace(own, checked=[*own.checked, mode], unchecked=unchecked, seconds=seconds)
 
 
-def with_inspection(ran: Result | None, known: Result, found: Inspection) -> Result:
-    """`ran` is the verdict of the runs, if any could be made."""
-    result = ran or known
+def with_inspection(result: Result, found: Inspection) -> Result:
     result = replace(
         result,
         checked=found.checked + result.checked,

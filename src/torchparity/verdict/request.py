@@ -51,8 +51,8 @@ class Request:
     @staticmethod
     def among(values: Mapping[str, Any]) -> "Request":
         """From those of `values` that are named like its fields and are not `None`."""
-        names = [f.name for f in fields(Request) if values.get(f.name) is not None]
-        return Request(**{"model": None} | {name: values[name] for name in names})
+        given = {f.name: values[f.name] for f in fields(Request) if values.get(f.name) is not None}
+        return Request(given.pop("model", None), **given)
 
     def __post_init__(self) -> None:
         if self.train and self.eval:
@@ -86,4 +86,5 @@ class Request:
 
 
 def _paths(paths: Paths) -> tuple[str, ...]:
-    return tuple(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return tuple(os.fspath(path) for path in listed)

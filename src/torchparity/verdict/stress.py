@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 import torch
+from torch import nn
 
 from torchparity.core.attempt import Outcome
 from torchparity.core.errors import Refused, Uncheckable, one_line, root_cause
@@ -31,7 +32,7 @@ GIVEN = "given"
 class Screening:
     judged: list[str] = field(default_factory=list)
     unchecked: dict[str, str] = field(default_factory=dict)
-    suspects: list[tuple[Probe, Suspect]] = field(default_factory=list)
+    suspects: list[Suspect] = field(default_factory=list)
     """The most ordinary first."""
 
 
@@ -79,7 +80,7 @@ class Stress:
                 self.found.unchecked[f"probe {probe.name}"] = str(reason)
         names = [probe.name for probe in probes]
         self.found.judged.sort(key=names.index)
-        self.found.suspects.sort(key=lambda pair: names.index(pair[0].name))
+        self.found.suspects.sort(key=lambda suspect: names.index(suspect.probe))
 
     def _try(self, probe: Probe, runs: Runs, capture: Capture) -> None:
         if (plan := self._plan(probe)) is None:
@@ -91,7 +92,7 @@ class Stress:
             raise Uncheckable(next(iter(outcome.unchecked.values()), "it has no values to compare"))
         self.found.judged.append(probe.name)
         if outcome.error or outcome.wrong or outcome.unclear:
-            self.found.suspects.append((probe, self._suspect(probe, reference, outcome)))
+            self.found.suspects.append(self._suspect(probe, reference, outcome))
 
     def calls(self, probe: Probe) -> tuple[Example, ...]:
         """The probe without gradients and with them, as far as the user's trial goes."""
@@ -159,9 +160,12 @@ class Stress:
     def _can_share(self) -> bool:
         """Whether each probe can start from the first state on a capture that others have used."""
         watched: list[Attributes] = []
-        self._reference.outputs_for(
-            self._trial.examples[0], lambda module: nullcontext(watched.append(Attributes(module)))
-        )
+
+        def watch(module: nn.Module) -> nullcontext[None]:
+            watched.append(Attributes(module))
+            return nullcontext()
+
+        self._reference.outputs_for(self._trial.examples[0], watch)
         way = self._target.way
         hidden = way.twin or "state" in way.missing
         return not (watched[0].changed() or (hidden and self._reference.changes_state))

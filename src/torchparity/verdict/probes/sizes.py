@@ -81,7 +81,7 @@ def _resized(example: Example, axis: Axis, resize: Resize) -> Example:
             size = tensor.shape[position]
             new = new.index_select(position, torch.arange(resize(size)) % size)
         if new is not tensor:
-            order = sorted(range(tensor.dim()), key=lambda d: -tensor.stride(d))
+            order = sorted(range(tensor.dim()), key=tensor.stride().__getitem__, reverse=True)
             new = torch.empty_permuted(new.shape, order, dtype=new.dtype).copy_(new)
         return made.setdefault(id(tensor), new)
 
