@@ -52,6 +52,11 @@ def test_autograd_tells_which_leaf_it_writes():
     assert seen[0] is leaf and seen[1:] == ["done"]
 
 
+def test_nodes_are_numbered_in_order():
+    first = torch.ones(1, requires_grad=True).exp()
+    assert meta_tensors.is_newest_output(first.exp()) and not meta_tensors.is_newest_output(first)
+
+
 def test_schemas():
     out, view = (meta_ops.schema_of(aten(name)) for name in ("add.out", "t"))
     assert (out.written, out.outs, out.returned) == (("out",),) * 3

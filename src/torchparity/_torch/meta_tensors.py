@@ -56,3 +56,9 @@ def is_only_view(tensor: torch.Tensor) -> bool:
     """Whether nothing else, in Python or in a graph, holds the tensor's storage."""
     storage = tensor.untyped_storage()
     return tensor._use_count() == 1 and _C._storage_Use_Count(storage._cdata) == 2
+
+
+def is_newest_output(tensor: torch.Tensor) -> bool:
+    """Whether it comes from the node of the backward graph that was made last."""
+    node = tensor.grad_fn
+    return node is not None and node._sequence_nr() >= torch.autograd._get_sequence_nr() - 1

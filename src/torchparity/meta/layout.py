@@ -33,7 +33,7 @@ class Layout:
         """The arguments that make a tensor with this layout."""
 
     def __repr__(self) -> str:
-        return f"Layout({self.shape}, {self.strides}, {self.dtype})"
+        return f"Layout{self.shape, self.strides, self.dtype, self.offset, self.conj, self.neg}"
 
     @property
     def ndim(self) -> int:
@@ -121,13 +121,11 @@ def _channels_last_order(ndim: int) -> Sizes:
 
 def swap(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
     """The arguments or results of an op, with each `kind` in them changed."""
-    if isinstance(value, kind):
-        return change(value)
-    if type(value) in (list, tuple):
-        return type(value)([swap(part, kind, change) for part in value])
+    if type(value) not in _NESTS:
+        return change(value) if isinstance(value, kind) else value
     if type(value) is dict:
         return {name: swap(part, kind, change) for name, part in value.items()}
-    return value
+    return type(value)([swap(part, kind, change) for part in value])
 
 
 def each(value: Any, kind: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from torchparity._torch.autograd import next_node, running_node
-from torchparity._torch.meta_tensors import storage_id, without_torch_function
+from torchparity._torch.meta_tensors import is_newest_output, storage_id, without_torch_function
 from torchparity.meta import follow
 from torchparity.meta.layout import each
 from torchparity.meta.plan import Plan
@@ -117,7 +117,8 @@ class Meter:
         record.alive = weakref.ref(storage, lambda _: self._release(key))
         self.allocations.append(record)
         self.live_bytes += record.nbytes
-        self.peak_bytes = max(self.peak_bytes, self.live_bytes)
+        if self.live_bytes > self.peak_bytes:
+            self.peak_bytes = self.live_bytes
         return record
 
     def _release(self, key: int) -> None:
@@ -154,7 +155,7 @@ class Meter:
                     record.saved = True
                     self.saved[self.owner] += record.nbytes
             # An output that held its own node would never be freed.
-            return tensor if tensor.grad_fn is None else tensor.detach()
+            return tensor.detach() if is_newest_output(tensor) else tensor
 
 
 def _same(tensor: torch.Tensor) -> torch.Tensor:

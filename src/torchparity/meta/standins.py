@@ -7,6 +7,7 @@ alike, so it is enough to run them on a miniature of the call.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import torch
 from torchparity._torch import meta_tensors
 from torchparity._torch.dispatch import aten, unobserved
 from torchparity._torch.meta_ops import Schema, schema_of
+from torchparity.meta import memo
 from torchparity.meta.layout import CPU, Layout, each, layout, read, swap
 
 _META = torch.device("meta")
@@ -29,11 +31,11 @@ class Call:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
-    @property
+    @cached_property
     def operands(self) -> list[Layout]:
         return [*each(self.args, Layout), *each(self.kwargs, Layout)]
 
-    @property
+    @cached_property
     def named(self) -> dict[str, Any]:
         return self.schema.bind(self.args, self.kwargs)
 
@@ -167,7 +169,11 @@ class Miniature:
 
 def in_miniature(call: Call, sized: tuple[str, ...] = (), ones: bool = False) -> Answer:
     miniature = Miniature(call, sized)
-    answer = on_cpu(miniature.call, ones)
+    small = miniature.call
+    # Calls that differ only in their sizes share a miniature. `repr` tells 1 from 1.0 and True.
+    key = "miniature", id(call.schema), torch.get_default_dtype(), repr((small.args, small.kwargs))
+    if (answer := memo.PLANS.get(key)) is None:
+        memo.remember(key, answer := on_cpu(small, ones))
     return Answer(*swap((answer.results, answer.outs), Layout, miniature.enlarge))
 
 

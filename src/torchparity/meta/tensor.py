@@ -233,16 +233,22 @@ def imitate(x: torch.Tensor, device: Any, values: bool) -> MetaTensor:
     with meta_tensors.without_torch_function():
         wanted = layout_of(x) if device is None else layout_of(x).on(normal_device(device))
         if values and has_values(x) and is_small(wanted) and not (wanted.conj or wanted.neg):
-            with unobserved(), torch.no_grad():
-                memory = torch.empty(wanted.extent, dtype=wanted.dtype, device=CPU)
-                span = max(wanted.extent - wanted.offset, 0)
-                memory[wanted.offset :] = x.as_strided((span,), (1,))
-            twin = backed(wanted, memory, Known())
+            twin = backed(wanted, _copied_storage(x, wanted), Known())
         else:
             twin = blank(wanted)
         if isinstance(x, torch.nn.Parameter):
             meta_tensors.mark_parameter(twin)
         return twin.requires_grad_() if x.requires_grad else twin  # type: ignore[return-value]
+
+
+def _copied_storage(x: torch.Tensor, wanted: Layout) -> torch.Tensor:
+    with unobserved():
+        span = x.detach().as_strided((max(wanted.extent - wanted.offset, 0),), (1,))
+        if not wanted.offset:
+            return span.to(CPU, copy=True)
+        memory = torch.empty(wanted.extent, dtype=wanted.dtype, device=CPU)
+        memory[wanted.offset :] = span
+        return memory
 
 
 def normal_device(device: Any) -> torch.device:

@@ -15,6 +15,7 @@ from torchparity.core import nest
 from torchparity.core.trial import Example
 from torchparity.meta import Meter
 from torchparity.meta.meter import Allocation
+from torchparity.meta.tensor import layout_of
 
 OUTSIDE = None
 """The owner of the ops that are not the model's: the loss and the optimiser."""
@@ -109,7 +110,9 @@ def _watch_modules(model: nn.Module, record: Record) -> None:
         if running_node() is None:  # and not a checkpoint's second run
             record.calls[name] += 1
             if name not in record.shapes:
-                record.shapes[name] = [tuple(t.shape) for t in nest.tensors(output).values()]
+                lone = isinstance(output, torch.Tensor)
+                tensors = [output] if lone else nest.tensors(output).values()
+                record.shapes[name] = [layout_of(tensor).shape for tensor in tensors]
 
     for name, module in record.modules.items():
         if not isinstance(module, torch.jit.ScriptModule):

@@ -28,7 +28,7 @@ def load(
     sources = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     if len(sources) + bool(args is not None or kwargs is not None or shape) > 1:
         raise UsageError("profile runs one example: give arguments, shapes or one source of inputs")
-    imported = set(sys.modules)
+    imported = len(sys.modules)
     try:
         with MetaTensorMode():
             if isinstance(model, str) and model.startswith("hf:"):
@@ -39,7 +39,7 @@ def load(
                 model, init = Case(model, lambda: parts), None
             subject = Subject.load(model, args, kwargs, sources, shape, init, None, 0)
     finally:
-        for name in set(sys.modules) - imported:  # a later import must get real tensors again
+        for name in list(sys.modules)[imported:]:  # a later import must get real tensors again
             held = list(getattr(sys.modules[name], "__dict__", {}).values())
             if any(issubclass(type(value), (MetaTensor, nn.Module)) for value in held):
                 del sys.modules[name]

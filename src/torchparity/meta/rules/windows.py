@@ -44,6 +44,10 @@ def _pool_backward(call: Any, grad: Layout, x: Layout, *_: Any) -> Layout:
 
 def _pooled(call: Any, x: Layout, shape: Any, dtype: Any = None) -> Layout:
     name = call.schema.name
+    odd = name.startswith("max_pool3d") and x.ndim == 4 and not x.is_contiguous()
+    if odd and layout((1, *x.shape), (0, *x.strides), x.dtype).is_contiguous(last=True):
+        made = x.new((1, *shape), True, dtype)  # an unbatched input keeps its channels last
+        return layout(made.shape[1:], made.strides[1:], made.dtype)
     batched = x.ndim == (5 if "3d" in name else 4)
     last = batched and x.looks_channels_last() and not name.startswith("avg_pool3d")
     return x.new(shape, last, dtype)
