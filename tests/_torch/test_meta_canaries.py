@@ -87,6 +87,12 @@ def test_linear_has_an_autograd_kernel_of_its_own():
         assert not meta_modes.parts_are_unseen(0)
 
 
+def test_a_modules_calls_can_be_wrapped():
+    module = nn.Identity()
+    meta_modes.around_calls(module, lambda call, x: call(x) + 1)
+    assert module(1) == 2
+
+
 def test_the_corners_that_the_mode_reaches():
     assert all(callable(getattr(owner, name)) for owner, name, _ in meta_modes.stand_ins(object))
     assert meta_modes.unguarded(nn.functional.relu)(torch.tensor(-1.0)) == 0

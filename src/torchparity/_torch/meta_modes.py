@@ -3,7 +3,7 @@
 import sys
 import types
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -130,3 +130,9 @@ def parts_are_unseen(our_modes: int) -> bool:
         and torch.is_grad_enabled()
         and torch.autograd.forward_ad._current_level < 0
     )
+
+
+def around_calls(module: torch.nn.Module, wrapper: Callable[..., Any]) -> None:
+    """Route calls through `wrapper(call, *args, **kwargs)`. A hook would end a fused path."""
+    inner = partial(type(module)._call_impl, module)
+    vars(module).update(_call_impl=partial(wrapper, inner), _compiled_call_impl=None)

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from torchparity._torch.autograd import running_node
+from torchparity._torch.meta_modes import around_calls
 from torchparity.core import nest
 from torchparity.core.trial import Example
 from torchparity.meta import Meter
@@ -47,7 +48,7 @@ def run(
     """The output stays alive until the end, as it does in a training loop."""
     meter = Meter()
     record = Record(meter, dict(model.named_modules()))
-    _watch_modules(model, record)
+    _watch_modules(record)
     lazy = _track_weights(record)
     for tensor in example.tensors().values():
         meter.track(tensor)
@@ -97,27 +98,22 @@ def _default_loss(output: Any) -> torch.Tensor | None:
     return sum(sums[1:], sums[0]) if sums else None
 
 
-def _watch_modules(model: nn.Module, record: Record) -> None:
-    meter, running = record.meter, [OUTSIDE]  # type: Meter, list[str | None]
+def _watch_modules(record: Record) -> None:
+    meter = record.meter
 
-    def enter(name: str, *_: Any) -> None:
-        running.append(name)
-        meter.owner = name
-
-    def leave(name: str, module: nn.Module, args: Any, output: Any) -> None:
-        running.pop()
-        meter.owner = running[-1]
-        if running_node() is None:  # and not a checkpoint's second run
+    def watched(name: str, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        caller, meter.owner = meter.owner, name
+        try:
+            output = call(*args, **kwargs)
+        finally:  # a checkpoint ends its second run with an exception
+            meter.owner = caller
+        if running_node() is None:  # and not in that second run
             record.calls[name] += 1
             if name not in record.shapes:
                 lone = isinstance(output, torch.Tensor)
                 tensors = [output] if lone else nest.tensors(output).values()
                 record.shapes[name] = [layout_of(tensor).shape for tensor in tensors]
+        return output
 
     for name, module in record.modules.items():
-        if not isinstance(module, torch.jit.ScriptModule):
-            module.register_forward_pre_hook(partial(enter, name), prepend=True)
-            # A checkpoint ends its second run with an exception.
-            module.register_forward_hook(partial(leave, name), always_call=True)
-    if isinstance(model, torch.jit.ScriptModule):
-        enter("")
+        around_calls(module, partial(watched, name))
