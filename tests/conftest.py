@@ -1,4 +1,5 @@
 import os
+import signal
 
 import platformdirs
 import pytest
@@ -7,6 +8,9 @@ from hypothesis import settings
 
 HF_HOME = os.environ.get("HF_HOME") or str(platformdirs.user_cache_path("huggingface"))
 pytest_plugins = ["pytester"]
+
+# A background job inherits an ignored Ctrl-C, and would hand that on to the processes under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -180,3 +180,12 @@ def test_copies(duplicate):
     layer, ids = duplicate((data_free(nn.Linear(3, 4), "cuda"), MetaTensor(torch.arange(3))))
     assert isinstance(layer.weight, nn.Parameter) and layer.weight.is_cuda
     assert layer.weight.requires_grad and ids.tolist() == [0, 1, 2]
+
+
+def test_a_real_tensor_cannot_be_given_data_free_memory():
+    average = torch.nn.Parameter(torch.ones(3))
+    with pytest.raises(RuntimeError, match=r"Setting \.data"):
+        average.data = average.data * 0.9 + MetaTensor(torch.ones(3))
+    assert average.tolist() == [1, 1, 1]
+    average.data = torch.zeros(3)
+    assert average.tolist() == [0, 0, 0]

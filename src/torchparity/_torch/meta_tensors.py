@@ -1,6 +1,7 @@
 """Tensors that have a layout and no memory, and where autograd puts their gradients."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -9,13 +10,30 @@ _C: Any = torch._C
 
 make_shell: Callable[..., Any] = torch.Tensor._make_wrapper_subclass
 """`(cls, shape, strides, offset, None, dtype)`: a CPU tensor whose storage points nowhere."""
-share_storage: Callable[[torch.Tensor, torch.Tensor], None] = torch._functionalize_unsafe_set  # type: ignore[attr-defined]
+share_storage: Callable[[torch.Tensor, torch.Tensor], None] = torch._functionalize_unsafe_set
 """Give the first tensor the storage of the second, and change nothing else."""
 no_torch_function: Any = _C._disabled_torch_function_impl
 without_torch_function: Callable[[], Any] = _C.DisableTorchFunction
 without_subclass_function: Callable[[], Any] = _C.DisableTorchFunctionSubclass
 running_node: Callable[[], Any] = _C._current_autograd_node
 _ACCUMULATE = _C._functions.AccumulateGrad
+
+
+@cache
+def vet_data_assignments(vet: Callable[[torch.Tensor, torch.Tensor], None]) -> object:
+    """From now on, `tensor.data = new` calls `vet(tensor, new)` if either has Python dispatch.
+
+    Neither a mode nor the subclass of `new` hears of it, but it asks the dispatcher this one thing.
+    """
+    op = torch.ops.aten._has_compatible_shallow_copy_type.default
+
+    def kernel(tensor: torch.Tensor, new: torch.Tensor) -> Any:
+        vet(tensor, new)
+        return op._op_dk(_C.DispatchKey.CompositeImplicitAutograd, tensor, new)
+
+    library = torch.library.Library("aten", "IMPL")  # the kernel lives as long as this does
+    library.impl(op, kernel, "PythonTLSSnapshot")
+    return library
 
 
 def set_lazy_bits(tensor: torch.Tensor, conj: bool, neg: bool) -> None:
@@ -45,7 +63,7 @@ def after_backward(callback: Callable[[], None]) -> None:
 
 def mark_parameter(tensor: torch.Tensor) -> None:
     """Make `isinstance(tensor, nn.Parameter)` true of a tensor subclass."""
-    tensor._is_param = True  # type: ignore[attr-defined]
+    tensor._is_param = True
 
 
 def swap_contents(first: torch.Tensor, second: torch.Tensor) -> None:
@@ -54,8 +72,8 @@ def swap_contents(first: torch.Tensor, second: torch.Tensor) -> None:
 
 def is_only_view(tensor: torch.Tensor) -> bool:
     """Whether nothing else, in Python or in a graph, holds the tensor's storage."""
-    storage = tensor.untyped_storage()
-    return tensor._use_count() == 1 and _C._storage_Use_Count(storage._cdata) == 2
+    storage, holders = tensor.untyped_storage(), tensor._use_count()  # type: ignore[attr-defined]
+    return holders == 1 and _C._storage_Use_Count(storage._cdata) == 2
 
 
 def is_newest_output(tensor: torch.Tensor) -> bool:

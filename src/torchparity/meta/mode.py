@@ -22,7 +22,14 @@ from torchparity.meta import cuda, engine, errors, shortcut  # noqa: F401  (the 
 from torchparity.meta.detours import DETOURS, OUTSIDE_MODE, free_destination
 from torchparity.meta.layout import CPU, ELSEWHERE, each
 from torchparity.meta.real import Undo
-from torchparity.meta.tensor import MetaTensor, destination, normal_device, relabel, to
+from torchparity.meta.tensor import (
+    MetaTensor,
+    destination,
+    normal_device,
+    protect_real_tensors,
+    relabel,
+    to,
+)
 from torchparity.meta.watch import DataFree
 
 
@@ -42,6 +49,7 @@ class MetaTensorMode:
         self._entered: list[ExitStack] = []
 
     def __enter__(self) -> Self:
+        protect_real_tensors()
         with ExitStack() as stack:
             undo = Undo()
             stack.callback(undo.restore)

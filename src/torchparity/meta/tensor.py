@@ -179,6 +179,16 @@ def _unpickle(shape: Any, strides: Any, dtype: Any, device: Any, values: Any, gr
     return imitate(values, device, values=True).requires_grad_(grad)
 
 
+def protect_real_tensors() -> None:
+    """`real.data = free` would leave a real tensor without memory."""
+    meta_tensors.vet_data_assignments(_refuse_real)
+
+
+def _refuse_real(tensor: torch.Tensor, new: torch.Tensor) -> None:
+    if isinstance(new, MetaTensor) and not isinstance(tensor, MetaTensor):
+        raise errors.writes_real("Setting .data")
+
+
 def blank(layout: Layout) -> MetaTensor:
     tensor = make_shell(MetaTensor, *layout.shell)
     tensor._layout = layout
@@ -230,6 +240,7 @@ def _readable(tensor: MetaTensor, op: str) -> torch.Tensor:
 
 def imitate(x: torch.Tensor, device: Any, values: bool) -> MetaTensor:
     """A new leaf like `x`. With `values`, a small one gets a copy of those that `x` has."""
+    protect_real_tensors()
     with meta_tensors.without_torch_function():
         wanted = layout_of(x) if device is None else layout_of(x).on(normal_device(device))
         if values and has_values(x) and is_small(wanted) and not (wanted.conj or wanted.neg):
