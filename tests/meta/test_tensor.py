@@ -1,5 +1,6 @@
 """`MetaTensor` outside the mode, with real modules."""
 
+import contextlib
 import copy
 import pickle
 
@@ -8,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from torchparity import MetaTensor, UsageError, register_rule
+from torchparity import MetaTensor, MetaTensorMode, UsageError, register_rule
 from torchparity.meta import DataDependentError, Meter, NoRuleError, concrete, data_free
 
 
@@ -189,3 +190,24 @@ def test_a_real_tensor_cannot_be_given_data_free_memory():
     assert average.tolist() == [1, 1, 1]
     average.data = torch.zeros(3)
     assert average.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("context", [contextlib.nullcontext, MetaTensorMode])
+def test_what_a_real_module_assigns_lasts_only_for_the_call(context):
+    class Remembering(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("past", torch.zeros(1, 4))
+            self.last = None
+
+        def forward(self, x):
+            self.past = torch.cat([self.past, x])
+            self.last = self.new = x
+            return self.past
+
+    inner = Remembering()
+    model, past = torch.nn.Sequential(inner, inner), inner.past
+    with context():
+        assert model(MetaTensor(torch.ones(2, 4))).shape == (6, 4)
+    assert inner.past is past and inner.last is None and not hasattr(inner, "new")
+    assert model(torch.ones(2, 4)).sum() == 16

@@ -107,6 +107,7 @@ FUSED_FORWARDS = frozenset(
     )
 )
 """They leave their fused path if an argument has a `__torch_function__`."""
+MODULE_SETATTR = torch.nn.Module.__setattr__.__code__
 MODULE_CALL = torch.nn.Module._call_impl.__code__
 BATCH_NORM_FORWARD = torch.nn.modules.batchnorm._BatchNorm.forward.__code__
 

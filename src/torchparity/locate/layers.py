@@ -14,6 +14,6 @@ def layers(trial: Trial, target: Target, asker: Asker, also: Collection[str]) ->
     root = invocations(trial)
     nodes = [node for node in [*root.finished(), root] if not node.children or node.path in also]
     for node, answer in asker.each(nodes, lambda n: n.trial(trial), lambda n: n.size, target):
-        yield Layer(
-            node.path, type_name(node.module), answer.ratio, bool(answer.wrong or answer.error)
-        )
+        beyond = any(difference.ratio is None for difference in answer.wrong)  # as a NaN is
+        wrong = bool(answer.wrong or answer.error)
+        yield Layer(node.path, type_name(node.module), None if beyond else answer.ratio, wrong)

@@ -12,6 +12,7 @@ from torchparity._torch import meta_tensors
 from torchparity._torch.dispatch import unobserved
 from torchparity._torch.meta_tensors import make_shell, share_storage
 from torchparity.meta import errors
+from torchparity.meta.assignments import NoticeAssignments
 from torchparity.meta.layout import CPU, Layout, read
 
 MOST_INTEGERS = 1 << 20
@@ -59,6 +60,7 @@ class MetaTensor(torch.Tensor):
 
     _layout: Layout
     _known: Known | None = None
+    _is_param = NoticeAssignments()
     __torch_function__ = meta_tensors.no_torch_function
 
     def __new__(cls, x: torch.Tensor, device: Any = None) -> "MetaTensor":
