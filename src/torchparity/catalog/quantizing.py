@@ -1,7 +1,5 @@
 """Callers that let a quantised module take and return floats."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,7 +7,7 @@ from torch import nn
 from torch.ao import quantization
 
 from torchparity.catalog.entry import Variant
-from torchparity.core import nest
+from torchparity.core import nest, world
 
 SCALE, ZERO_POINT = 0.06, 64
 """Inputs keep to seven bits, since some x86 kernels saturate on eight."""
@@ -36,20 +34,10 @@ class OnOneDNN(Quantized):
 
     def forward(self, *args: Any) -> Any:
         inner: Any = self.inner
-        with _engine("onednn"):
+        with world.setting(torch.backends.quantized, "engine", "onednn"):
             # Each copy of a module packs its weights for the engine of the moment.
             inner.set_weight_bias(inner.weight(), inner.bias())
             return super().forward(*args)
-
-
-@contextlib.contextmanager
-def _engine(name: str) -> Iterator[None]:
-    backend: Any = torch.backends.quantized
-    before, backend.engine = backend.engine, name
-    try:
-        yield
-    finally:
-        backend.engine = before
 
 
 def quantized(module: Any, _: Variant) -> nn.Module:

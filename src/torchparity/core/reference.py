@@ -1,8 +1,8 @@
 """The runs of eager that every target is judged against. Each is made once, and only if needed."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -22,6 +22,7 @@ from torchparity.core.noise.steer import Signs, Steer
 from torchparity.core.noise.widen import widened, widening
 from torchparity.core.observe import Observation, Runner, enter_model, facet_of, observe, on_cpu
 from torchparity.core.trial import HALVES, Example, Trial
+from torchparity.core.world import setting
 
 
 class Reference:
@@ -215,24 +216,14 @@ class Reference:
         if rounding.sparing:
             modes.insert(0, partial(RoundWeights, rounding))
         if every_op and any(isinstance(m, nn.LSTM) for m in self.trial.module.modules()):
-            modes.append(_unfused)
+            # oneDNN runs a float32 LSTM as one op, with nothing inside to round.
+            modes.append(partial(setting, torch.backends.mkldnn, "enabled", False))
         if jitter.amplitude:
             modes.append(partial(Decisions, jitter.seed, self.kinks))
         # An argument that the cast flushes to zero can flip a ReLU, and that is nobody's fault.
         runner = self._runner(None, rounding.underflowing if jitter.amplitude else rounding, *modes)
         rounding.install(runner.module)
         return runner
-
-
-@contextmanager
-def _unfused() -> Iterator[None]:
-    """oneDNN runs a float32 LSTM as one op, with nothing inside to round."""
-    mkldnn: Any = torch.backends.mkldnn
-    before, mkldnn.enabled = mkldnn.enabled, False
-    try:
-        yield
-    finally:
-        mkldnn.enabled = before
 
 
 def _differs(now: torch.Tensor, before: torch.Tensor) -> bool:

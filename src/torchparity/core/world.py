@@ -1,5 +1,6 @@
 """Process-wide state: random streams, log noise and deadlines."""
 
+import gc
 import logging
 import os
 import random
@@ -74,6 +75,29 @@ def preserved() -> Iterator[None]:
         np.random.set_state(states[2])
         for number, value in flags.items() - _flags().items():
             _FLAGS[number][1](value)
+
+
+@contextmanager
+def setting(owner: object, name: str, value: object) -> Iterator[None]:
+    """For torch's switches, which are properties that `mock.patch` cannot put back."""
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """For work that makes many objects and keeps them, or that counts when each is freed."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 @contextmanager

@@ -1,8 +1,7 @@
 """`profile`."""
 
-import gc
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -60,7 +59,7 @@ def profile(
         raise UsageError(f"autocast takes fp16 or bf16, not {autocast}")
     name = model if isinstance(model, str) else getattr(model, "__name__", type(model).__name__)
 
-    with world.preserved(), _without_collections():
+    with world.preserved(), world.without_collections():
         loaded = subject.load(model, args, kwargs, inputs, shape, init)
         module, example = subject.copies(*loaded, place, _dtype(dtype))
         if train is not None or eval:
@@ -90,18 +89,6 @@ def profile(
         moments,
         *by_op,
     )
-
-
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """So that the peak does not depend on when Python looks for cycles. It is faster, too."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _device(given: str | torch.device | None) -> torch.device | None:

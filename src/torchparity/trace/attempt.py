@@ -1,10 +1,8 @@
 """One run of the model under the tracer, and the graph module that is made of it."""
 
-import gc
 import random
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
@@ -51,24 +49,12 @@ class Plan:
     converting: dict[tuple[str, type], dict[str, Any]] = field(default_factory=dict)
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Nearly all that a trace allocates lives to its end, and would set off full collections."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 class Attempt:
     def __init__(self, plan: Plan) -> None:
         self._plan, self.tape = plan, Tape(plan.symbolic)
         self._stand_ins = StandIns(plan.real, plan.device)
 
-    @_without_collections()
+    @world.without_collections()
     def run(self, name: str) -> fx.GraphModule | Plan:
         """The graph module, or a better plan."""
         plan = self._plan
