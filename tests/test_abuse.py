@@ -112,7 +112,7 @@ OTHERWISE = {
     "sparse output": {"sim": "error"},
     "sparse buffer": {"sim": "error"},
     "sparse gradient": {"sim": "error"},
-    "nested argument": dict.fromkeys(["export", "jit", "fake", "sim"], "error"),
+    "nested argument": dict.fromkeys(["export", "fake", "sim"], "error"),
     "jagged argument": dict.fromkeys(["export", "jit", "fake"], "error"),
     "quantised argument": dict.fromkeys(["bf16", "export", "fake", "sim"], "error"),
     "quantised output": {"fake": "fail", "sim": "error"},

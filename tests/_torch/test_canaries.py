@@ -5,7 +5,7 @@ import sys
 
 import torch
 
-from torchparity._torch import autograd, dispatch, dynamo, private_use
+from torchparity._torch import autograd, dispatch, dynamo, modules, private_use
 
 
 class Twice(torch.autograd.Function):
@@ -127,3 +127,15 @@ def test_sandbox_sees_graph_breaks_and_forgets_only_its_own_code():
     callers(torch.ones(2))
     assert len(compiles) == 3
     assert not torch._dynamo.eval_frame._debug_get_cache_entry_list(broken.__code__)
+
+
+def test_what_a_module_keeps_to_itself():
+    module = torch.nn.Linear(2, 2)
+    module.register_buffer("later", None)
+    assert modules.unset_buffers(module) == ["later"]
+    assert [list(vars(module)[name]) for name in modules.REGISTRIES] == [
+        ["weight", "bias"],
+        ["later"],
+        [],
+    ]
+    assert modules.uncompiled(torch.compile(module)) is module

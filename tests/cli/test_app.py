@@ -151,7 +151,7 @@ def test_targets_lists_what_runs_here():
     rows = {
         line.split()[0]: line.split() for line in run("targets").stdout.splitlines() if line.strip()
     }
-    assert rows["onnx"][2] == rows["bf16"][2] == "yes" and "cuda" in rows
+    assert rows["onnx[=FILE]"][2] == rows["bf16"][2] == "yes" and "cuda" in rows
 
 
 def test_the_command_line_imports_no_torch():

@@ -163,11 +163,11 @@ def test_the_map_shows_where_a_large_tensor_is_wrong():
 @pytest.mark.parametrize("case", comparing.CASES)
 def test_large_values_are_judged_in_little_memory(case):
     actual, expected, options = comparing.CASES[case](torch.randn(1000, 3000))
-    tracemalloc.start()  # which sees numpy's memory, and the profiler torch's
     with torch.profiler.profile(profile_memory=True) as profiler:
+        tracemalloc.start()  # which sees numpy's memory, and the profiler torch's
         found = compare(actual, expected, **options)
         peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+        tracemalloc.stop()
     assert (found is not None) == any(word in case for word in ("wrong", "out of place"))
     assert max(event.self_cpu_memory_usage for event in profiler.events()) < 2e6
     assert peak < 10e6

@@ -13,7 +13,7 @@ from torchparity.cpp import building, cache, toolchain
 
 
 @pytest.fixture(autouse=True)
-def own_cache(shared_builds, monkeypatch, tmp_path):
+def own_cache(private_cache, monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHPARITY_CPP_CACHE", str(tmp_path / "cache"))
 
 

@@ -7,6 +7,9 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+RUNNING_STATISTICS = ("running_mean", "running_var")
+"""`native_batch_norm` writes them, although its schema does not say so."""
+
 
 class AtenMode(TorchDispatchMode):
     """A dispatch mode whose subclasses implement `run`."""

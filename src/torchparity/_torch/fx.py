@@ -28,8 +28,6 @@ CHECKPOINT_STEPS = next(
 )
 """The generator that a non-reentrant `checkpoint` advances before and after its function."""
 _CHECKPOINT_SIGNATURE = inspect.signature(getattr(torch.utils.checkpoint, CHECKPOINT_STEPS))
-MODULE_FIELDS = frozenset(vars(nn.Module()))
-"""What every module has in its `__dict__`."""
 GRAPH_FIELDS = frozenset({"_graph", "_code", "_lineno_map", "_prologue_start"})
 """What a `GraphModule` derives from its graph."""
 

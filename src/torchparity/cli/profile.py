@@ -41,6 +41,7 @@ def profile(
     html: options.Html = None,
 ) -> None:
     """Show each module's output shapes, FLOPs and memory, without data or weights."""
+    from torchparity.cli import output
     from torchparity.core import files, world
     from torchparity.core.errors import UsageError
     from torchparity.load.objects import users_code
@@ -49,8 +50,7 @@ def profile(
     from torchparity.report import profile as report
 
     reports = [(p, r) for p, r in ((json, report.render_json), (html, report.render_html)) if p]
-    for path, _ in reports:
-        files.require_writable(path)
+    output.prepare(json, html)
     with world.silenced(), users_code(f"running {model}"):
         try:
             found = run(

@@ -16,6 +16,7 @@ from torchparity.core.noise.steer import Signs, signs_behind
 from torchparity.core.observe import BackwardFailed, Observation, Peek, Runner, facet_of, observe
 from torchparity.core.reference import Reference
 from torchparity.core.result import Difference
+from torchparity.core.state import Untouched
 from torchparity.core.target import Target
 from torchparity.core.weigh import Findings, weigh
 
@@ -132,12 +133,11 @@ def _observations(
     try:
         with start() as runner:
             outcome.notes, outcome.peek, outcome.absent = runner.notes, runner.peek, runner.absent
+            watched = Untouched(runner.module, reference.written)
             for index in calls:
                 before_call(index)
-                yield (
-                    index,
-                    observe(runner, reference.trial, index, reference.written, before_backward),
-                )
+                seen = observe(runner, reference.trial, index, reference.written, before_backward)
+                yield index, seen | (watched.changed() if index == calls[-1] else {})
     except (Uncheckable, UsageError):
         raise
     except BackwardFailed as failure:
@@ -154,7 +154,10 @@ def _judged(
 ) -> list[str]:
     """The names to judge. The others are entered as not checked."""
     names = []
-    for name in [*expected, *(n for n in seen if n not in expected and facet_of(n) == "outputs")]:
+    for name in [
+        *expected,
+        *(n for n in seen if n not in expected and n.startswith(("output", "param."))),
+    ]:
         if facet_of(name) in target.way.missing:
             continue
         if name in outcome.absent:

@@ -102,8 +102,8 @@ def same_bits(one: np.ndarray, other: np.ndarray) -> bool:
 
 
 def identical(one: torch.Tensor, other: torch.Tensor) -> bool:
-    """Whether two dense tensors of one shape have the same dtype and values, without a doubt."""
-    if one.dtype != other.dtype:
+    """Whether two dense tensors have the same shape, dtype and values, without a doubt."""
+    if one.dtype != other.dtype or one.shape != other.shape:
         return False
     if one.numel() <= BLOCK or one.itemsize not in _BITS:
         return one.equal(other)

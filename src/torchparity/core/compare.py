@@ -34,8 +34,9 @@ def compare(
     'output.y'
     """
     tolerance = Tolerance.given(rtol, atol)
-    got, wanted = nest.values(actual, "output"), nest.values(expected, "output")
-    precise = {} if exact is None else nest.values(exact, "output")
+    fixed = tolerance is not None
+    got, wanted = nest.values(actual, "output", fixed), nest.values(expected, "output", fixed)
+    precise = {} if exact is None else nest.values(exact, "output", True)
     if not got and not wanted:
         raise UsageError(
             "there is nothing to compare: neither side holds a tensor, number or string"

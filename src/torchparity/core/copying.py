@@ -131,9 +131,7 @@ class Copier:
         if type(value) is set and not value:
             return set()
         if isinstance(value, nn.Module) and not isinstance(value, torch.jit.ScriptModule):
-            twin = self._memo[id(value)] = object.__new__(type(value))
-            twin.__dict__.update({key: self.copy(part) for key, part in vars(value).items()})
-            return twin
+            return self._by_attributes(value)
         if isinstance(value, types.FunctionType):
             return self._function(value) if self._holds_model(value) else value
         if isinstance(value, types.MethodType):
@@ -143,17 +141,23 @@ class Copier:
             return functools.partial(func, *args, **keywords)
         return self._object(value)
 
+    def _by_attributes(self, value: Any) -> Any:
+        twin = self._memo[id(value)] = object.__new__(type(value))
+        twin.__dict__.update({key: self.copy(part) for key, part in vars(value).items()})
+        return twin
+
     def _object(self, value: Any) -> Any:
         self._memo[id(value)] = value  # stands in while a cycle leads back here
-        for _, leaf in nest.leaves(value):
-            if isinstance(leaf, torch.Tensor | nn.Module):
-                self.copy(leaf)
+        held = [x for _, x in nest.leaves(value) if isinstance(x, torch.Tensor | nn.Module)]
+        for leaf in held:
+            self.copy(leaf)
         del self._memo[id(value)]
         memo = _Overlay(self._memo)
         try:
             twin = copy.deepcopy(value, memo)
         except Exception:
-            return value  # a lock, an open file or the like, which copies can only share
+            # A lock, an open file or the like can only be shared, but not the tensors beside it.
+            return self._by_attributes(value) if held and _is_python(value) else value
         self._originals.append(memo)  # deepcopy files its own originals under the memo's id
         self._memo.update(memo)
         return twin
@@ -215,6 +219,11 @@ class Copier:
     def _converted(self, tensor: torch.Tensor) -> torch.Tensor:
         converted = self._convert(tensor) if self._convert else tensor
         return tensor.clone() if converted is tensor else converted
+
+
+def _is_python(value: Any) -> bool:
+    """Whether its attributes are all there is to it."""
+    return hasattr(value, "__dict__") and type(value).__new__ is object.__new__
 
 
 class _Overlay(dict[int, Any]):

@@ -16,7 +16,7 @@ from torchparity.core.blocks import Box, Values, boxes, same_bits, unordered, va
 from torchparity.core.errors import UsageError
 from torchparity.core.measure import HUGE, Gap, Ruler, bounded, clashes
 from torchparity.core.places import Places, Tally
-from torchparity.core.result import Difference, Kind
+from torchparity.core.result import Difference, Kind, about
 from torchparity.core.trial import coarsest, dtype_name, is_inexact
 
 MARGIN = Gap(4, 8)
@@ -222,7 +222,7 @@ class Comparison:
         tally, ratio = Tally(self.shape, self._complex), self.ratio
         for start, box, expected, actual in self._differing():
             tally.score(start, self._errors(box, expected, actual), bar, actual, expected)
-        size = f"; {_about(ratio)} times the rounding noise of {dtype_name(self.dtype)}"
+        size = f"; {about(ratio)} times the rounding noise of {dtype_name(self.dtype)}"
         detail = tally.words("worst") + size * (gap.worst < 1e12)
         limits = [bar, bar * self.ruler.typical]
         return Difference(self.name, "value", detail, ratio=ratio, limit=limits, map=tally.map())
@@ -267,8 +267,3 @@ class Comparison:
         if errors[errors.argmax()] <= HUGE:
             return errors
         return bounded(errors, actual if self._undecided else None)
-
-
-def _about(ratio: float) -> str:
-    rounded = float(f"{ratio:.2g}")
-    return f"{rounded:,.0f}" if rounded >= 10 else f"{rounded:g}"

@@ -5,13 +5,17 @@ from typing import Any
 
 from torch import nn
 
-from torchparity._torch.dispatch import AtenMode, named_arguments, op_name, written_arguments
+from torchparity._torch.dispatch import (
+    RUNNING_STATISTICS,
+    AtenMode,
+    named_arguments,
+    op_name,
+    written_arguments,
+)
 from torchparity.core import copying, nest
 
 LARGE = 1 << 28
 """The bytes of parameters from which a copy is worth avoiding."""
-_UNDECLARED = {"native_batch_norm": ["running_mean", "running_var"]}
-"""What ops write although their schema does not say so."""
 
 
 def weight_bytes(module: nn.Module) -> int:
@@ -48,7 +52,7 @@ class _Guard(AtenMode):
         self._loan = loan
 
     def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        names = written_arguments(op) or _UNDECLARED.get(op_name(op))
+        names = RUNNING_STATISTICS if op_name(op) == "native_batch_norm" else written_arguments(op)
         if names:
             given = named_arguments(op, args, kwargs)
             written = nest.tensors([given[name] for name in names]).values()

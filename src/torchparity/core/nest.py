@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import enum
+import math
 import types
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -26,21 +27,26 @@ def tensors(value: Any, name: str = "") -> dict[str, torch.Tensor]:
     return {key: leaf for key, leaf in leaves(value, name) if isinstance(leaf, torch.Tensor)}
 
 
-def values(value: Any, name: str) -> dict[str, torch.Tensor]:
-    """Like `tensors`, with numbers, strings and numpy arrays turned into tensors as well."""
+def values(value: Any, name: str, precise: bool = False) -> dict[str, torch.Tensor]:
+    """Like `tensors`, with numbers, strings and numpy arrays turned into tensors as well.
+
+    Most Python floats come from `.item()`, so they count as float32 unless they are `precise`.
+    """
     if isinstance(value, torch.Tensor):
         return {name: value}
     require_bounded(value, f"the {name}")
     found = {}
-    for key, leaf in leaves(value, name):
+    for key, leaf in leaves(value, name, results=True):
+        leaf = leaf.name if isinstance(leaf, enum.Enum) else leaf
         if isinstance(leaf, torch.Tensor):
             found[key] = leaf
         elif isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc":
             found[key] = from_numpy(leaf)
-        elif isinstance(leaf, str):
-            found[key] = torch.tensor(list(leaf.encode(errors="replace")), dtype=torch.uint8)
+        elif isinstance(leaf, str | bytes):
+            text = leaf.encode(errors="replace") if isinstance(leaf, str) else leaf
+            found[key] = torch.tensor(list(text), dtype=torch.uint8)
         elif isinstance(leaf, _NUMBERS + _SYMBOLIC):
-            found[key] = torch.scalar_tensor(leaf, dtype=_dtype_of(leaf))  # type: ignore[arg-type]
+            found[key] = torch.scalar_tensor(leaf, dtype=_dtype_of(leaf, precise))  # type: ignore[arg-type]
     return found
 
 
@@ -56,16 +62,22 @@ def require_bounded(value: Any, what: str) -> None:
     limits.require_bounded(value, lambda part: (_parts(part) or {}).values(), what)
 
 
-def leaves(value: Any, name: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+def leaves(
+    value: Any, name: str = "", above: tuple[int, ...] = (), results: bool = False
+) -> Iterator[tuple[str, Any]]:
+    """The plain values in an arbitrary object are taken for settings, and left out.
+
+    Among `results`, the outermost such object does count for its numbers.
+    """
     parts = _parts(value)
     if parts is None:
         yield name, value
     elif id(value) not in above:
         record = _is_record(value)
+        settings = (str, bytes, enum.Enum, *(() if results else _NUMBERS))
         for key, part in parts.items():
-            # The numbers and strings in an arbitrary object are its settings, not results.
-            if record or not isinstance(part, (*_NUMBERS, str)):
-                yield from leaves(part, _join(name, key), (*above, id(value)))
+            if record or not isinstance(part, settings):
+                yield from leaves(part, _join(name, key), (*above, id(value)), results and record)
 
 
 def replace(
@@ -122,15 +134,15 @@ def _is_record(value: Any) -> bool:
     return isinstance(value, kinds) or dataclasses.is_dataclass(value)
 
 
-def _dtype_of(number: Any) -> torch.dtype:
+def _dtype_of(number: Any, precise: bool) -> torch.dtype:
     if isinstance(number, bool | torch.SymBool):
         return torch.bool
     if isinstance(number, int | torch.SymInt):
         return torch.int64
-    if isinstance(number, float) and 1e30 < abs(number) < float("inf"):
-        return torch.float64
-    # Most Python floats in an output come from `.item()`, and are only as precise as that.
-    return torch.complex64 if isinstance(number, complex) else torch.float32
+    if isinstance(number, complex):
+        return torch.complex128 if precise else torch.complex64
+    beyond = isinstance(number, float) and number and not 1e-30 < abs(number) < 1e30
+    return torch.float64 if precise or (beyond and math.isfinite(number)) else torch.float32
 
 
 def _join(name: str, key: Any) -> str:

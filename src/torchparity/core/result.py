@@ -224,6 +224,12 @@ class SweepReport(Report):
         return "\n".join([*lines, *map(str, self.problems), *self.notes])
 
 
+def about(ratio: float) -> str:
+    """To two digits."""
+    rounded = float(f"{ratio:.2g}")
+    return f"{rounded:,.0f}" if 10 <= rounded < 1e12 else f"{rounded:g}"
+
+
 def _some(names: list[str]) -> str:
     more = f" and {len(names) - 3} more" if len(names) > 3 else ""
     return ", ".join(names[:3]) + more

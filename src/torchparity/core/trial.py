@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from torchparity._torch.modules import REGISTRIES, uncompiled
 from torchparity.core import copying, nest
 from torchparity.core.loan import Loan
 
@@ -96,7 +97,7 @@ class Wrapper(nn.Module):
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
-        shared = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
+        shared = (*REGISTRIES, "_non_persistent_buffers_set")
         vars(self).update({name: getattr(module, name) for name in shared}, wrapped=module)
         self.training = module.training
 
@@ -143,6 +144,11 @@ class Function(nn.Module):
         for constant in self.constants:
             torch.utils.swap_tensors(constant, fn(constant.detach()).clone())
         return super()._apply(fn, recurse)
+
+
+def as_module(model: Callable[..., Any]) -> nn.Module:
+    model = uncompiled(model)
+    return model if isinstance(model, nn.Module) else Function(model)
 
 
 def wrappers(module: nn.Module) -> Iterator[Wrapper]:

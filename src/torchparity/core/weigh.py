@@ -104,7 +104,8 @@ def _sorted_out(
     wrong, comparisons = [], []
     for name in names:
         if name not in seen or name not in expected:
-            detail = "is missing" if name in expected else "is not produced by eager"
+            extra = "is not changed" if name.startswith("param.") else "is not produced"
+            detail = "is missing" if name in expected else f"{extra} by eager"
             wrong.append(Difference(name, "missing", detail))
         elif difference := mismatch(name, seen[name], expected[name], precision is not None):
             wrong.append(difference)

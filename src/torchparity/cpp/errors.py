@@ -58,4 +58,4 @@ def with_symbols_explained(message: str) -> str:
     demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
     demangle.restype = ctypes.c_char_p
     name = (demangle(found[1].encode(), None, None, None) or found[1].encode()).decode()
-    return f"{name} is not defined: give its file with --cpp-source, or a library in --cpp-flags"
+    return f"{name} is not defined: give its file with --cpp-source, or a library with --cpp-flag"

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from torchparity.core import copying, nest
-from torchparity.core.trial import Example
+from torchparity.core.trial import Example, as_module
 
 
 def from_arrays(example: Example, model: Callable[..., Any]) -> Example:
@@ -58,7 +58,7 @@ def _accepted(options: list[Example], model: Callable[..., Any]) -> Example:
     """The first that a copy of the model runs on. If none, the check will say what is wrong."""
     for option in options:
         try:
-            private, call = copying.clone(model), option.copied()
+            private, call = copying.clone(as_module(model)), option.copied()
             with torch.no_grad():
                 private(*call.args, **call.kwargs)
         except (Exception, SystemExit):

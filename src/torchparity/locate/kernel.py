@@ -8,7 +8,13 @@ from typing import Any
 
 import torch
 
-from torchparity._torch.dispatch import argument_names, named_arguments, op_name, written_arguments
+from torchparity._torch.dispatch import (
+    RUNNING_STATISTICS,
+    argument_names,
+    named_arguments,
+    op_name,
+    written_arguments,
+)
 from torchparity.core import nest
 from torchparity.core.compare import compare
 from torchparity.core.copying import Copier
@@ -25,8 +31,6 @@ _UNDEFINED = re.compile(r"(new_)?empty.*|resize_.*|set_|detach|lift_fresh|record
 """Their values are unspecified, or they have none of their own."""
 _SCRATCH = re.compile(r"log_sigmoid_forward|_embedding_bag.*|_ctc_loss|.*batch_norm(?!_backward).*")
 """What these return after their first result is private to each device."""
-_RUNNING_STATISTICS = ("running_mean", "running_var")
-"""`native_batch_norm` writes them, although its schema does not say so."""
 
 
 def is_replayable(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -64,7 +68,7 @@ class KernelCall:
         dtypes = {t.dtype for t in self._before.tensors().values()} | {kwargs.get("dtype")}
         halves = [dtype for dtype in HALVES if dtype in dtypes] + [torch.float16] * tf32
         self._precision = coarsest(halves) if halves and not op.is_view else None
-        writable = {*written_arguments(op), *_RUNNING_STATISTICS}
+        writable = {*written_arguments(op), *RUNNING_STATISTICS}
         self.written = [name for name in self._before.tensors() if self._argument(name) in writable]
         self.doubtful: Observation = {}
         """The device's values that plain rounding does not explain."""

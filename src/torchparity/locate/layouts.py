@@ -1,6 +1,7 @@
 """A target without data needs no search: each of its calls is compared with eager's."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from torchparity.core.attempt import IGNORED, Rules
@@ -36,14 +37,19 @@ def match_layouts(trial: Trial, target: Target, rules: Rules) -> Matching:
             found.unchecked[glob] = IGNORED
         return not glob
 
-    with replace(target, way=Eager()).start(trial) as eager, target.start(trial) as runner:
+    with ExitStack() as stack:
+        try:
+            eager = stack.enter_context(replace(target, way=Eager()).start(trial))
+            runner = stack.enter_context(target.start(trial))
+        except Exception as error:
+            raise Uncheckable(f"it cannot hold the model's tensors: {one_line(error)}") from error
         for example in trial.examples:
             expected = Layouts.observed(eager, example, trial.seed)
             if expected.error:
                 reason = one_line(root_cause(expected.error))
                 raise Uncheckable(f"with data, on this device and precision, it raises {reason}")
             seen = Layouts.observed(runner, example, trial.seed)
-            found.compared += len(expected.ends)
+            found.compared += sum(not rules.ignoring(name) for name in expected.ends)
             if seen.turns.keys() != expected.turns.keys() and not seen.error:
                 found.unchecked["some intermediates"] = "the model makes other calls without data"
             faults = [(t, d) for t, d in seen.faults(expected, example.probe) if counts(d)]

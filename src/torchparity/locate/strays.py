@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from torchparity._torch.modules import MODULE_FIELDS
 from torchparity.core import nest
 from torchparity.locate.follow import Place
 
@@ -41,7 +42,7 @@ class Origins:
         if tensor.layout != torch.strided:
             return None
         for path, module in root.named_modules():
-            plain = {k: v for k, v in vars(module).items() if k not in _MODULE_FIELDS}
+            plain = {k: v for k, v in vars(module).items() if k not in MODULE_FIELDS}
             for name, value in plain.items():
                 held = nest.tensors(value, name)
                 if isinstance(value, list | tuple | dict):  # of modules that were never registered
@@ -54,9 +55,6 @@ class Origins:
                             f"{_assignment(module, name)}, which .to() does not move; register it"
                         )
         return self._known[_address(tensor)][1] if _address(tensor) in self._known else None
-
-
-_MODULE_FIELDS = set(vars(nn.Module()))
 
 
 def _address(tensor: torch.Tensor) -> int:

@@ -49,14 +49,12 @@ class Tape:
     def __init__(self, trial: Trial, target: Target) -> None:
         self._trial, self._narrow = trial, target.precision is not None
         self._takes: list[Take] = []
-        self.error: BaseException | None = None
         with replace(target, way=Eager()).start(trial) as runner:
             for index, example in enumerate(trial.examples):
                 call = partial(self._record, runner.module, example, target.device.type)
                 try:
                     observe(replace(runner, call=call), trial, index)
-                except Exception as error:
-                    self.error = error
+                except Exception:  # the step that raised has the error
                     break
         self.steps = self._takes[-1].steps if self._takes else []
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from torchparity._torch.dispatch import RUNNING_STATISTICS
 from torchparity._torch.meta_ops import IMPLICIT, schema_of
 from torchparity.meta import answers, errors, flops, follow, real, values
 from torchparity.meta.layout import CPU, Layout, dense_strides, each, swap
@@ -112,7 +113,7 @@ def _plan_kernel(plan: Plan) -> None:
     plan.written = schema.written
     if "running_mean" in schema.arguments and call.named.get("training"):
         # Batch norm updates these although its schema does not say so.
-        plan.written = (*real.STATISTICS, *schema.outs)
+        plan.written = (*RUNNING_STATISTICS, *schema.outs)
     if schema.name.startswith("_amp_foreach"):
         plan.written = ("self",)  # as if every gradient were finite
     try:
@@ -125,7 +126,7 @@ def _plan_kernel(plan: Plan) -> None:
     plan.keeps_values = values.worth_keeping(schema, call.operands, made)
     if schema.family in BOUNDS or values.ignores_operands(schema, made):
         return
-    if plan.written == real.STATISTICS:
+    if plan.written == RUNNING_STATISTICS:
         plan.follow = follow.batch_norm
     elif schema.name == "empty" and not plan.keeps_values and _may_be_filled_directly(made[0]):
         plan.follow = follow.scratch

@@ -15,7 +15,6 @@ from torchparity._torch.meta_tensors import storage_id
 from torchparity.core import nest
 from torchparity.meta.tensor import MetaTensor
 
-STATISTICS = ("running_mean", "running_var")
 GRADIENT_OPS = frozenset(["detach", "clone", "new_empty_strided", "add", "add_"])
 """Autograd stores a gradient with one of these."""
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from torchparity.core.case import Case
 from torchparity.core.errors import UsageError
-from torchparity.core.trial import Example, Function
+from torchparity.core.trial import Example, as_module
 from torchparity.load import hub
 from torchparity.load.subject import Subject
 from torchparity.meta import MetaTensor, MetaTensorMode, data_free
@@ -43,8 +43,7 @@ def load(
             held = list(getattr(sys.modules[name], "__dict__", {}).values())
             if any(issubclass(type(value), (MetaTensor, nn.Module)) for value in held):
                 del sys.modules[name]
-    module = subject.model if isinstance(subject.model, nn.Module) else Function(subject.model)
-    return module, subject.examples[-1]
+    return as_module(subject.model), subject.examples[-1]
 
 
 def copies(

@@ -9,7 +9,7 @@ import textwrap
 import zlib
 from dataclasses import dataclass
 
-from torchparity.core.result import Culprit, Layer, Map, Result
+from torchparity.core.result import Culprit, Layer, Map, Result, about
 
 _MOST_BARS = 300
 _CONTEXT = 4
@@ -82,8 +82,7 @@ def times(ratio: float | None) -> str:
         return "not a matter of degree"
     if not ratio:
         return "identical bits"
-    rounded = float(f"{ratio:.2g}")
-    return f"{rounded:,.0f} times noise" if 10 <= rounded < 1e12 else f"{rounded:g} times noise"
+    return f"{about(ratio)} times noise"
 
 
 def picture(found: Map) -> str:

@@ -1,8 +1,11 @@
 """What the targets that capture a graph have in common."""
 
+import enum
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -11,6 +14,11 @@ from torchparity.core.observe import Runner
 from torchparity.core.sites import MarkSites
 from torchparity.core.target import Watcher
 from torchparity.core.trial import Example, Wrapper, unwrapped
+
+_CONSTANTS = (
+    *(int, float, complex, str, bytes, slice, enum.Enum, np.generic),
+    *(torch.dtype, torch.device, types.BuiltinFunctionType),
+)
 
 Dynamic = dict[str, list[int]]
 """The dimensions that vary, by input name."""
@@ -121,7 +129,9 @@ def call_kind(example: Example) -> str:
 def _kind_of(leaf: Any) -> Any:
     if isinstance(leaf, torch.Tensor):
         return leaf.dtype, leaf.dim()
-    return leaf if isinstance(leaf, int | float | complex | str | torch.dtype) else type(leaf)
+    if isinstance(leaf, types.FunctionType):  # whose copy has another address
+        return leaf.__code__
+    return leaf if isinstance(leaf, _CONSTANTS) else type(leaf)
 
 
 class Marked(Wrapper):

@@ -25,7 +25,8 @@ class Traced(Way):
     @contextmanager
     def capture(self, module: nn.Module, examples: Sequence[Example]) -> Iterator[Runner]:
         def trace(flat: Flat) -> FlatCall:
-            rewind = Rewind(module)  # tracing is a real call, which must not count as one
+            # Tracing is a real call, which must not count as one.
+            rewind = Rewind(module, dict(module.named_parameters()))
             traced: FlatCall = torch.jit.trace(flat.module(), flat.sample(), check_trace=False)
             rewind()
             return traced

@@ -13,7 +13,7 @@ from torchparity.core.observe import Runner
 from torchparity.core.result import Difference
 from torchparity.core.sites import Site, is_users
 from torchparity.core.target import Inspection, Way
-from torchparity.core.trial import Example, Function
+from torchparity.core.trial import Example, as_module
 from torchparity.cpp import recipes
 from torchparity.cpp.constructors import same
 from torchparity.cpp.tokens import UNKNOWN
@@ -40,7 +40,7 @@ class PythonTwin(Twin):
     def layout(self, module: nn.Module) -> Layout:
         world.reseed(self.options.seed)
         built, _ = models.build(self._name, self._arguments(module))
-        self._twin = twin = built if isinstance(built, nn.Module) else Function(built)
+        self._twin = twin = as_module(built)
         parameters = dict(twin.named_parameters(remove_duplicate=False))
         return Layout(
             _THERE,

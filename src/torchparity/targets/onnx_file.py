@@ -18,6 +18,7 @@ from torchparity.core.observe import Observation, Runner, enter_model
 from torchparity.core.options import Options
 from torchparity.core.target import Way
 from torchparity.core.trial import HALVES, Example, dtype_name
+from torchparity.targets.graphs import call_kind
 from torchparity.targets.onnx_graph import Graph
 from torchparity.targets.onnx_inputs import Inputs
 from torchparity.targets.onnx_outputs import Outputs
@@ -82,8 +83,7 @@ class _Call:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         example, rename = Example("", args, kwargs), self._way.options.rename
-        leaves = nest.leaves((args, kwargs))
-        kind = repr([(n, isinstance(x, bool | int | str) and x, type(x)) for n, x in leaves])
+        kind = call_kind(example)
         if kind not in self._inputs:
             self._inputs[kind] = Inputs(self._way.graph.inputs, self._module, example, rename)
         inputs = self._inputs[kind]

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from torchparity._torch.modules import MODULE_FIELDS
 from torchparity.core import world
 from torchparity.core.compare import compare
 from torchparity.core.options import Options
@@ -19,15 +20,13 @@ from torchparity.cpp.constructors import plain, same
 from torchparity.cpp.tokens import UNKNOWN
 from torchparity.targets.twin_names import Matching, parent, tensors_of
 
-_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
-
 
 def attributes(module: nn.Module) -> dict[str, Any]:
     """A stock module's options, or the public attributes of any other."""
     if recipes.is_stock(type(module)):
         with suppress(AttributeError, IndexError, TypeError):  # it was changed after construction
             return recipes.options(module)
-    return {name: value for name, value in vars(module).items() if name not in _OF_EVERY_MODULE}
+    return {name: value for name, value in vars(module).items() if name not in MODULE_FIELDS}
 
 
 def given(module: nn.Module, init: Any) -> dict[str, Any]:

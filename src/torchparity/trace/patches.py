@@ -89,7 +89,8 @@ class _Patches:
         self._tape.call(guards.leave_region, self._open[id(region)].pop())
         return self._tracer.quietly(original, region, *error)
 
-    def _setting(self, original: Call, *args: Any) -> Any:
+    def _setting(self, original: Call, *args: Any, **kwargs: Any) -> Any:
+        args = (*args, *kwargs.values())  # each has one parameter at most
         value = self._tracer.quietly(original, *args)
         if is_users(sys._getframe(2).f_code.co_filename):
             self._tape.guard(guards.guard_setting, original.__name__, args, value, shared=False)

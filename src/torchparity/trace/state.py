@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from torchparity._torch.fx import MODULE_FIELDS
+from torchparity._torch.modules import MODULE_FIELDS
 from torchparity.trace import registry
 from torchparity.trace.bindings import OPAQUE, Bindings
 from torchparity.trace.spelling import LITERALS

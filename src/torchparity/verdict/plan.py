@@ -16,7 +16,7 @@ from torchparity.core.measure import is_finite
 from torchparity.core.observe import BackwardFailed, Runner, facet_of, observe
 from torchparity.core.reference import Reference
 from torchparity.core.sites import whereabouts
-from torchparity.core.trial import Example, Function, Trial, is_inexact
+from torchparity.core.trial import Example, Trial, as_module, is_inexact
 from torchparity.verdict.probes.second import second_call
 
 
@@ -62,11 +62,6 @@ def plan(
         if not (loan and loan.broken):
             raise
     return planned(None) if loan and loan.broken else found
-
-
-def as_module(model: Callable[..., Any]) -> nn.Module:
-    model = getattr(model, "_orig_mod", model)  # what torch.compile wrapped
-    return model if isinstance(model, nn.Module) else Function(model)
 
 
 def _plan(base: Trial, examples: list[Example], grad: bool, notes: list[str]) -> Plan:

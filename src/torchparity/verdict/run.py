@@ -18,6 +18,7 @@ from torchparity.core.judge import Tolerance
 from torchparity.core.process import Send
 from torchparity.core.result import Result
 from torchparity.core.target import Target
+from torchparity.core.trial import as_module
 from torchparity.load.dynamic import marked
 from torchparity.load.subject import Subject
 from torchparity.locate import follow
@@ -26,7 +27,7 @@ from torchparity.targets import devices, names, words
 from torchparity.verdict import meaning
 from torchparity.verdict.decide import Settings, decide
 from torchparity.verdict.memory import require_room
-from torchparity.verdict.plan import Plan, as_module, plan
+from torchparity.verdict.plan import Plan, plan
 from torchparity.verdict.request import Progress, Request
 from torchparity.verdict.supervise import Supervisor
 

@@ -8,7 +8,13 @@ from typing import Any
 
 import torch
 
-from torchparity._torch.dispatch import AtenMode, op_name, writes_first_argument
+from torchparity._torch.dispatch import (
+    RUNNING_STATISTICS,
+    AtenMode,
+    named_arguments,
+    op_name,
+    writes_first_argument,
+)
 from torchparity.core.noise.jitter import Jitter
 
 _ROUNDS = re.compile(
@@ -77,6 +83,9 @@ class Shake(AtenMode):
         name = op_name(op)
         if not rounds(name) or "out" in kwargs:
             return result
+        if name == "native_batch_norm" and (given := named_arguments(op, args, kwargs))["training"]:
+            for running in (given[n] for n in RUNNING_STATISTICS if given[n] is not None):
+                running.data.copy_(self._moved(running, name, args, result))
         if isinstance(result, tuple):
             return tuple(self._moved(part, name, args, result) for part in result)
         moved = self._moved(result, name, args, result)

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import itertools
 import linecache
 import math
 import sys
@@ -29,6 +30,9 @@ class Source:
         self.definitions: list[str] = []
         self.stored: list[torch.Tensor] = []
         self._bound: dict[str, Any] = {"torch": torch}
+        self._read: set[str] = set()
+        """The attributes that the copied code names. Others may be secrets."""
+        self._numbers = itertools.count()
         self._classes: dict[type, tuple[str, set[str]]] = {}
 
     def spell(self, value: Any) -> str:
@@ -52,7 +56,11 @@ class Source:
             self.imports[f"import {value.__name__}"] = None
             return value.__name__
         if hasattr(value, "__dict__") and not callable(value):  # settings, such as a configuration
-            simple = {k: v for k, v in vars(value).items() if isinstance(v, (*_CONSTANTS, float))}
+            simple = {
+                k: v
+                for k, v in vars(value).items()
+                if k in self._read and isinstance(v, (*_CONSTANTS, float))
+            }
             self.imports["import types"] = None
             return f"types.SimpleNamespace(**{self.spell(simple)})"
         raise Unwritable(f"it holds a {type(value).__name__}")
@@ -79,9 +87,9 @@ class Source:
             *dict(module.named_buffers()),
             "training",
         }
-        for number, (key, child) in enumerate(module.named_children()):
+        for key, child in module.named_children():
             taken.add(key)
-            inner = f"{name}.{key}" if key.isidentifier() else f"part_{name.count('_')}_{number}"
+            inner = f"{name}.{key}" if key.isidentifier() else f"part_{next(self._numbers)}"
             yield from self.building(child, inner)
             yield from [f"{name}.add_module({key!r}, {inner})"] * (not key.isidentifier())
         for key in sorted(used - taken):
@@ -169,7 +177,9 @@ class Source:
         function = inspect.unwrap(function)
         tree = _definition(function.__code__)
         for node in ast.walk(tree):
-            if isinstance(node, ast.arg):
+            if isinstance(node, ast.Attribute | ast.Constant):  # a constant may go to `getattr`
+                self._read.add(node.attr if isinstance(node, ast.Attribute) else str(node.value))
+            elif isinstance(node, ast.arg):
                 node.annotation = None
             elif isinstance(node, ast.FunctionDef):
                 node.returns = None

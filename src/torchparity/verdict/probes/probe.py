@@ -8,6 +8,8 @@ import torch
 
 from torchparity.core.trial import Example
 
+_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
+
 Accepts = Callable[[Example], bool]
 """Whether eager runs on an example."""
 
@@ -28,7 +30,9 @@ class Probe:
 def is_dense(tensor: torch.Tensor) -> bool:
     """An ordinary tensor, each of whose elements can have a value of its own."""
     plain = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
-    return plain and tensor.numel() > 0 and 0 not in tensor.stride()
+    # These have hardly any kernels.
+    odd = tensor.dtype in _UNSIGNED or (tensor.is_floating_point() and tensor.itemsize == 1)
+    return plain and not odd and tensor.numel() > 0 and 0 not in tensor.stride()
 
 
 def holding(like: torch.Tensor, values: torch.Tensor) -> torch.Tensor:

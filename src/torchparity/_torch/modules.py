@@ -1,0 +1,20 @@
+"""What an `nn.Module` keeps to itself."""
+
+from typing import Any
+
+from torch import nn
+
+MODULE_FIELDS = frozenset(vars(nn.Module()))
+"""What every module has in its `__dict__`."""
+REGISTRIES = ("_parameters", "_buffers", "_modules")
+"""The dictionaries among those, in which it files what is assigned to it."""
+
+
+def unset_buffers(module: nn.Module) -> list[str]:
+    """The buffers that are registered as `None`, which `named_buffers` leaves out."""
+    return [name for name, buffer in module._buffers.items() if buffer is None]
+
+
+def uncompiled(model: Any) -> Any:
+    """What `torch.compile` wrapped, or else the model itself."""
+    return getattr(model, "_orig_mod", model)
