@@ -84,12 +84,20 @@ class Shake(AtenMode):
         if not rounds(name) or "out" in kwargs:
             return result
         if name == "native_batch_norm" and (given := named_arguments(op, args, kwargs))["training"]:
-            for running in (given[n] for n in RUNNING_STATISTICS if given[n] is not None):
-                running.data.copy_(self._moved(running, name, args, result))
+            self._move_statistics(given, args, result)
         if isinstance(result, tuple):
             return tuple(self._moved(part, name, args, result) for part in result)
         moved = self._moved(result, name, args, result)
         return result.copy_(moved) if writes_first_argument(op) else moved
+
+    def _move_statistics(self, given: dict[str, Any], args: Any, result: Any) -> None:
+        """The batch's mean may be one running total for each channel, and its variance too."""
+        _, mean, scale = result
+        drift = min(max(_one_by_one(args, mean, result), 1), _MOST_DRIFT)
+        jitter = Jitter(self._jitter.seed, self._jitter.amplitude * drift)
+        for name, batch in zip(RUNNING_STATISTICS, (mean, scale**-2), strict=True):
+            if given[name] is not None and mean.itemsize >= 4:
+                given[name].data.add_(jitter(batch) - batch, alpha=given["momentum"])
 
     def _moved(self, part: Any, name: str, args: Any, result: Any) -> Any:
         if not isinstance(part, torch.Tensor) or not part.numel() or part.is_nested:
