@@ -64,10 +64,11 @@ def reseed(seed: int) -> None:
 def preserved() -> Iterator[None]:
     """Run with autograd on and autocast off, then put back the random state and flags."""
     states = torch.get_rng_state(), random.getstate(), np.random.get_state()
-    flags = _flags()
+    flags, threaded = _flags(), torch.autograd.is_multithreading_enabled()
     try:
         torch.set_autocast_enabled("cpu", False)
         with torch.inference_mode(False), torch.enable_grad(), caches.usable():
+            torch.autograd.set_multithreading_enabled(threaded)  # which that turned on
             yield
     finally:
         torch.set_rng_state(states[0])

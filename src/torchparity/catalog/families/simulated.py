@@ -99,8 +99,10 @@ def _rows(_: Variant) -> tuple[Any, ...]:
     return (normal(6, 5),)
 
 
-def _with_bias(module: Any, _: Variant) -> nn.Module:
+def _with_bias(variant: Variant) -> nn.Module:
     """torch leaves the bias of the QAT LinearBn1d uninitialised."""
+    args, kwargs = variant.arguments()
+    module = variant.entry.subject(*args, **kwargs)
     if module.bias is not None:
         nn.init.normal_(module.bias)
     return module
@@ -140,7 +142,7 @@ ENTRIES = [
         {**LINEAR, **_QCONFIG, **_NORMED},
         _rows,
         _MODES,
-        finish=_with_bias,
+        construct=_with_bias,
     ),
     Entry(
         "ao.quantizable.LSTMCell",
