@@ -29,6 +29,13 @@ class Accumulate(nn.Module):
         return x + total
 
 
+class Lowered(nn.Module):
+    def forward(self, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            y = x @ x.new_ones(8, 8).tril()
+        return y.float()
+
+
 class Noisy(nn.Module):
     def forward(self, x):
         return x + torch.randn(8)
@@ -44,11 +51,6 @@ class Guard(nn.Module):
         if x.abs().max() > 0.99:
             return x / 2
         return x
-
-
-class Rounds(nn.Module):
-    def forward(self, x):
-        return x * round(2.5 * x.shape[-1] / 8, 1)
 
 
 class Tries(nn.Module):
@@ -73,7 +75,7 @@ def test_keywords_flags_and_nested_outputs(on):
     passes(function, torch.randn(3), kwargs={"by": torch.randn(3), "twice": True}, on=on)
 
 
-@pytest.mark.parametrize("inner", [ShiftHalf, Rescale, Accumulate, Noisy])
+@pytest.mark.parametrize("inner", [ShiftHalf, Rescale, Accumulate, Lowered, Noisy])
 def test_what_fx_gets_silently_wrong_is_placed_and_our_tracer_gets_it_right(inner):
     found = result(Around(inner()), torch.randn(5, 8), on="fx")
     assert (found.status, found.culprit.module) == ("fail", "body.1")

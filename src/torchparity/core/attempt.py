@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import partial
 
@@ -11,7 +11,7 @@ import torch
 
 from torchparity.core.blocks import identical
 from torchparity.core.errors import Uncheckable, UsageError, root_cause
-from torchparity.core.judge import Tolerance
+from torchparity.core.judge import Comparison, Tolerance
 from torchparity.core.noise.steer import Signs, signs_behind
 from torchparity.core.observe import BackwardFailed, Observation, Peek, Runner, facet_of, observe
 from torchparity.core.reference import Reference
@@ -102,10 +102,14 @@ def attempt(
         names = _judged(seen, expected, target, rules, outcome)
         findings = weigh(seen, names, reference, index, precision, rules.tolerance, signs)
         signs.clear()
+        probe = trial.examples[index].probe
+        while findings.exacter and target.way.same_calls:  # as when an autocast region is lost
+            name = findings.exacter.pop(0)
+            lost = Comparison(name, seen[name], expected[name]).difference()
+            findings.wrong += [replace(lost, probe=probe)] if lost else []
         outcome.findings.append(findings)
         outcome.unchecked |= dict.fromkeys(findings.unrepeatable, UNREPEATABLE)
         blank = {name for name in names if name in expected and _all_nan(expected[name])}
-        probe = trial.examples[index].probe
         for name in filter(blank.__contains__, names):
             outcome.unchecked.setdefault(name, f"NaN throughout in eager, probe: {probe}")
         outcome.checked |= set(names) - blank

@@ -42,6 +42,8 @@ class Way:
     """Whether it draws eager's random numbers from eager's seed."""
     op_by_op = False
     """Whether the model's Python runs on each call, so that torch's modes see its ops."""
+    same_calls = False
+    """Whether it claims to make eager's very calls, so that being more exact is a fault too."""
     switches = False
     """Whether `.train()` and `.eval()` can be called after the capture."""
     reads_source = False

@@ -21,6 +21,7 @@ from torchparity.targets.graphs import Flat, FlatCall, Watching, flat_runner
 class Fx(Way):
     watcher: Watcher | None = None
     same_draws = True
+    same_calls = True
     switches = True
 
     @contextmanager

@@ -20,6 +20,7 @@ from torchparity.trace.signature import by_name
 
 class Trace(Way):
     same_draws = True
+    same_calls = True
     switches = True
 
     @contextmanager
