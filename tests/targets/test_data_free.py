@@ -68,3 +68,12 @@ def test_stress_tries_other_layouts():
     passes(model, torch.randn(3, 8, 6), on="fake")
     assert result(model, torch.randn(3, 8, 6), on="fake", stress=True).culprit.probe == "transposed"
     assert "transposed" in passes(model, torch.randn(3, 8, 6), on="meta", stress=True).probes
+
+
+def test_an_op_that_resizes_its_state():
+    from torch.ao import quantization
+
+    model = nn.Sequential(quantization.default_fused_per_channel_wt_fake_quant())
+    passes(model, torch.randn(4, 3), on="meta")
+    found = result(model, torch.randn(4, 3), on="fake")
+    assert blamed(found) == ("0", "fused_moving_avg_obs_fake_quant", "forward")

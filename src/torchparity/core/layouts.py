@@ -59,7 +59,7 @@ class Turn:
 class Exchange:
     taken: list[Layout] = field(default_factory=list)
     given: dict[str, list[Layout]] = field(default_factory=dict)
-    """The results by their path; or the gradients, of which an argument may get several."""
+    """The results and the arguments afterwards, by path; or the gradients of each argument."""
 
 
 class Layouts(CallMode):
@@ -116,7 +116,9 @@ class Layouts(CallMode):
         result = call(*args, **kwargs)
         self.running = None
         results = nest.tensors(result)
-        self.turns[turn] = Exchange(taken, {path: [Layout.of(t)] for path, t in results.items()})
+        after = {f"input.{number}": tensor for number, tensor in enumerate(arguments)}
+        given = {path: [Layout.of(tensor)] for path, tensor in (results | after).items()}
+        self.turns[turn] = Exchange(taken, given)
         self._follow(Turn(*place, turn.count, backward=True), results, edges, taken, first)
         return result
 

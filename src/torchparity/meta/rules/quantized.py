@@ -7,6 +7,7 @@ import torch
 from torchparity._torch.dispatch import unobserved
 from torchparity.meta import errors
 from torchparity.meta.layout import layout, read
+from torchparity.meta.real import is_real
 from torchparity.meta.rules.table import handler, rule
 from torchparity.meta.standins import Call
 from torchparity.meta.tensor import blank, layout_of
@@ -20,6 +21,18 @@ def _quantize(call: Call, x: Any, *_: Any) -> Any:
 @rule("quantized_gru quantized_lstm")
 def _recurrent(call: Call, *_: Any) -> Any:
     raise NotImplementedError("quantised recurrent layers are not supported")
+
+
+def _has_no_channels_yet(call: Call) -> bool:
+    return bool(call.named.get("per_row_fake_quant")) and not call.named["running_min"].numel
+
+
+@handler("_fused_moving_avg_obs_fq_helper", _has_no_channels_yet)
+def _first_observation(op: Any, x: torch.Tensor, *rest: Any) -> Any:
+    """It gives its four statistics a place for each channel. Real ones are left as they are."""
+    switches, statistics, settings = rest[:2], rest[2:6], rest[6:]
+    own = [blank(layout_of(t)) if is_real(t) else t for t in statistics]
+    return op(x, *switches, *(t.resize_(x.shape[settings[3]]) for t in own), *settings)
 
 
 def _on_one_sample(op: Any, x: torch.Tensor, *rest: Any) -> torch.Tensor:
