@@ -54,7 +54,7 @@ def cast(dtype):
 
 def bare(target, model, args, kwargs):
     """Eager, the target on a copy, and the one run that measures noise unless the bits agree."""
-    calls(model, model, args, kwargs)
+    calls(model, model, args, kwargs, gradients=target != "onnx")
     twin = copy.deepcopy(model)
     if target == "export":
         graph = torch.export.export(twin, args, kwargs).module()
