@@ -49,6 +49,8 @@ class Entry:
     """Further variants, each given by the values that differ from the defaults."""
     finish: "Callable[[Any, Variant], nn.Module] | None" = None
     """Turns the constructed module into the one to call, for those that cannot be called bare."""
+    mend: Callable[[Any], None] | None = None
+    """Initialises what the constructor leaves uninitialised, before anything reads it."""
     construct: "Callable[[Variant], nn.Module] | None" = None
     """Makes the module, where the named class is not one."""
     recent: Sequence[str] = ()
@@ -129,6 +131,8 @@ class Variant:
             if not isinstance(entry.subject, type):
                 return functools.partial(entry.subject, **kwargs)
             module = entry.subject(*args, **kwargs)
+        if entry.mend:
+            entry.mend(module)
         tensors.vary_constants(module)
         if entry.finish:
             module = entry.finish(module, self)

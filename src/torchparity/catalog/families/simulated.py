@@ -99,13 +99,10 @@ def _rows(_: Variant) -> tuple[Any, ...]:
     return (normal(6, 5),)
 
 
-def _with_bias(variant: Variant) -> nn.Module:
+def _fill_bias(module: Any) -> None:
     """torch leaves the bias of the QAT LinearBn1d uninitialised."""
-    args, kwargs = variant.arguments()
-    module = variant.entry.subject(*args, **kwargs)
     if module.bias is not None:
         nn.init.normal_(module.bias)
-    return module
 
 
 _CONV_ADD: Axes = {
@@ -142,7 +139,7 @@ ENTRIES = [
         {**LINEAR, **_QCONFIG, **_NORMED},
         _rows,
         _MODES,
-        construct=_with_bias,
+        mend=_fill_bias,
     ),
     Entry(
         "ao.quantizable.LSTMCell",
