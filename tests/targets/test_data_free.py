@@ -27,7 +27,7 @@ halves.register_autograd(lambda _, gradient: gradient / 2)
 def test_healthy(on):
     model = nn.Sequential(nn.Conv1d(4, 4, 3), nn.ReLU(inplace=True), nn.Dropout(), nn.Linear(4, 2))
     found = passes(model, torch.randn(2, 4, 6), on=on)
-    assert found.checked == ["layouts"] and "values" in found.unchecked
+    assert found.checked == ["layouts"] and list(found.unchecked) == ["values"]
 
 
 def test_wrong_strides_that_no_output_shows(tmp_path):

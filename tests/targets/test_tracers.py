@@ -93,6 +93,15 @@ def test_fx_cannot_branch_on_values():
     assert found.culprit.source.startswith("if x.abs()")
 
 
+def test_the_error_that_was_raised_is_located_and_not_a_later_one():
+    def first(self, x):
+        (*_,) = x.shape
+        return self.later(x)
+
+    found = result(Around(Apply(first, later=Guard())), torch.randn(5, 8), on="fx")
+    assert (found.culprit.module, found.culprit.source) == ("body.1", "(*_,) = x.shape")
+
+
 @pytest.mark.parametrize(
     ("inner", "other"), [(Centre, torch.randn(7, 8)), (Guard, torch.full((5, 8), 90.0))]
 )

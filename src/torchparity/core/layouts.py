@@ -115,7 +115,8 @@ class Layouts(CallMode):
         edges = [autograd.edge(tensor) for tensor in arguments]
         result = call(*args, **kwargs)
         self.running = None
-        results = nest.tensors(result)
+        if not (results := nest.tensors(result)):
+            return result
         after = {f"input.{number}": tensor for number, tensor in enumerate(arguments)}
         given = {path: [Layout.of(tensor)] for path, tensor in (results | after).items()}
         self.turns[turn] = Exchange(taken, given)

@@ -98,6 +98,11 @@ class Search:
             self._report(node, "", op, named[0], answer, _raising(answer.error))
             return
         order = list(range(count))[:: -1 if self._failure.phase_is_backward else 1]
+        line = _raised_at(answer.error) if answer.error else None
+        # Other ops may raise alone too, but the run never got to them.
+        sites = [*(step.site for step in tape.steps), *(child.site for child in node.children)]
+        if line and any(site and site.file == line.file for site in sites):
+            order = [index for index in order if tape.steps[index].site == line]
         if count == 1 and is_torchs(node.module):
             found: tuple[int, Answer] | None = 0, answer  # the module is this one call
         else:
@@ -106,7 +111,7 @@ class Search:
             self._blame_alone(node, tape, *found)
             return
         self._suspect(node, answer, "it fails alone, but none of its ops does")
-        if count > 1 and self._fails(tape, 0, count):
+        if count > 1 and order and self._fails(tape, 0, count):
             stop = _least(1, count, lambda stop: self._fails(tape, 0, stop))
             start = stop - _least(1, stop, lambda length: self._fails(tape, stop - length, stop))
             span = tape.steps[start:stop]
@@ -121,9 +126,9 @@ class Search:
         if not answer.error and (parting := divergence(trial, self._target, tape)):
             sighting, how = parting
             self._report(node, sighting.module or "", sighting.op, sighting.site, answer, how)
-        elif answer.error and (step := _named_in(answer.error, tape.steps)):
+        elif answer.error and order and (step := _named_in(answer.error, tape.steps)):
             self._blame(node, step, answer, None)
-        elif answer.error and (site := site_of(root_cause(answer.error))):
+        elif answer.error and (site := _raised_at(answer.error)):
             self._report(node, "", "Python code", site, answer, _raising(answer.error))
         elif is_torchs(node.module) and count > 2 and not isinstance(node.module, nn.Sequential):
             how = "it fails as a whole, in a fused kernel or in torch's own Python"
@@ -165,8 +170,9 @@ class Search:
         """0 if a piece does not fail as the whole does, and 1 if it clearly does."""
         whole = self._failure
         if whole.error or answer.error:
-            errors = whole.error, answer.error
-            return float(all(errors) and len({type(root_cause(e)) for e in errors if e}) == 1)
+            causes = [root_cause(error) for error in (whole.error, answer.error) if error]
+            sites = set(filter(None, map(_raised_at, causes)))
+            return float(len(causes) == 2 and len(set(map(type, causes))) == 1 and len(sites) < 2)
         if not answer.wrong:
             return 0.0
         if answer.phase_is_backward and not whole.phase_is_backward:
@@ -232,6 +238,12 @@ def _open_up(node: Invocation) -> tuple[list[Invocation], list[Invocation]]:
         candidates[place : place + 1] = large.children
         opened.append(large)
     return opened, candidates
+
+
+def _raised_at(error: BaseException) -> Site | None:
+    """Tracers evaluate strings of their own, which are nobody's line."""
+    site = site_of(root_cause(error))
+    return None if site and site.file == "<string>" else site
 
 
 def _raising(error: BaseException) -> str:
