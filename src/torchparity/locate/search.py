@@ -98,7 +98,7 @@ class Search:
             self._report(node, "", op, named[0], answer, _raising(answer.error))
             return
         order = list(range(count))[:: -1 if self._failure.phase_is_backward else 1]
-        line = _raised_at(answer.error) if answer.error else None
+        line = _raised_at(answer.error) if answer.error and _in_forward(answer.error) else None
         # Other ops may raise alone too, but the run never got to them.
         sites = [*(step.site for step in tape.steps), *(child.site for child in node.children)]
         if line and any(site and site.file == line.file for site in sites):
@@ -244,6 +244,12 @@ def _raised_at(error: BaseException) -> Site | None:
     """Tracers evaluate strings of their own, which are nobody's line."""
     site = site_of(root_cause(error))
     return None if site and site.file == "<string>" else site
+
+
+def _in_forward(error: BaseException) -> bool:
+    """Whether the model's own Python was running, and not a backend's."""
+    frames = traceback.walk_tb(root_cause(error).__traceback__)
+    return any(frame.f_code.co_name == "forward" for frame, _ in frames)
 
 
 def _raising(error: BaseException) -> str:

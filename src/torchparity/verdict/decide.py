@@ -49,7 +49,11 @@ class _Decision:
         self._inquiry = Inquiry(target, settings.rules, settings.search_time, self._deadline)
         self._screening = Screening()
         self._known = Result(
-            settings.subject, target.name, "skip", unchecked=dict(plan.unchecked), notes=plan.notes
+            settings.subject,
+            target.name,
+            "skip",
+            unchecked=plan.unchecked | dict(target.way.missing),
+            notes=plan.notes,
         )
 
     def result(self) -> Result:
