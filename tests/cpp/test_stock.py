@@ -23,7 +23,10 @@ def test_every_class_of_both_sides_is_in_the_catalogue():
     assert headers.stock().keys() <= shared
 
 
-@pytest.mark.skipif(torch.__version__ < "2.13" or torch.__version__ >= "2.14", reason="of 2.13")
+@pytest.mark.skipif(
+    torch.__version__ < "2.13" or torch.__version__ >= "2.14",
+    reason="the parity table records torch 2.13",
+)
 def test_the_published_table_holds():
     report = sweep(
         on="cpp", only=["[A-EG-Z]*", "F[a-z]*"], table=TABLE, fresh=True, search_time=1e-3
