@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from torchparity.core.recorder import Step
@@ -57,8 +58,8 @@ class Survey(Search):
             for node, answer in self._modules(level):
                 wrong = self._faulty(answer)
                 if wrong and not self._holds_known(node):
-                    search = self._on(wrong[0])
-                    search._narrow(node, Answer(wrong))
+                    with self._on(wrong[0]) as search:
+                        search._narrow(node, Answer(wrong))
                     yield from self._news(search, needed.get(wrong[0].probe, "model"))
                 if wrong or answer.unclear or answer.untestable or answer.error:
                     below += pieces(node)
@@ -68,8 +69,8 @@ class Survey(Search):
         own = [i for i, s in enumerate(tape.steps) if s.module in opened and not self._is_known(s)]
         for index, answer in self._singles(tape, own):
             if (wrong := self._faulty(answer)) and not self._is_known(tape.steps[index]):
-                search = self._on(wrong[0])
-                search._blame_alone(root, tape, index, Answer(wrong))
+                with self._on(wrong[0]) as search:
+                    search._blame_alone(root, tape, index, Answer(wrong))
                 yield from self._news(search, "model")
             self.complete &= not (answer.untestable or answer.error)
 
@@ -82,14 +83,18 @@ class Survey(Search):
         ]
         return [difference for difference in wrong if difference.probe == wrong[0].probe]
 
-    def _on(self, difference: Difference) -> Search:
+    @contextmanager
+    def _on(self, difference: Difference) -> Iterator[Search]:
         """A search on the user's own examples and the probe that shows this difference."""
         examples = self._trial.examples
         last = max(i for i, example in enumerate(examples) if example.probe == difference.probe)
         kept = [e for e in examples[: last + 1] if e.probe == difference.probe or not e.derived]
         search = Search(replace(self._trial, examples=tuple(kept)), self._target, self._asker)
         search._failure = Answer([difference])
-        return search
+        try:
+            yield search
+        finally:  # the piece is wrong, even if time runs out before its op is found
+            self.best = search.best
 
     def _news(self, search: Search, needed: Extent) -> Iterator[tuple[Culprit, Trial]]:
         culprit = search.best
