@@ -22,6 +22,7 @@ from torchparity.locate.saved_faults import Fault, Pursuit
 from torchparity.locate.saved_hints import fit
 from torchparity.locate.saved_shadow import Shadow
 from torchparity.locate.saved_values import Values
+from torchparity.locate.search import Extent
 from torchparity.targets.onnx_file import SavedOnnx
 from torchparity.targets.onnx_graph import Graph, Node
 from torchparity.targets.onnx_inputs import Inputs
@@ -43,6 +44,7 @@ class SavedSearch:
         self._precision = target.precision.dtype if target.precision else None
         self._limit: float = _SAME
         self.best: Culprit | None = None
+        self.extent: Extent = "model"
         self.complete = True
         """False if some op could not be checked on identical inputs."""
 
@@ -81,7 +83,7 @@ class SavedSearch:
                 if any(
                     d.kind == "value" and (d.ratio or math.inf) >= CLEAR for d in fault.alone or ()
                 ):
-                    self.best = fault.culprit(trial.module)
+                    self._blame(fault)
                     return
             self.complete &= pursuit.finished
 
@@ -111,7 +113,7 @@ class SavedSearch:
         faults: list[Fault] = []
         for fault in pursuit.faults():
             faults.append(fault)
-            self.best = faults[0].culprit(self._trial.module)
+            self._blame(faults[0])
         if len(faults) == 1 or not pursuit.finished:
             return
         # An op can be off without harm, and a lost epsilon can do harm without being off.
@@ -120,7 +122,10 @@ class SavedSearch:
         index = bisect_left(indices, True, key=lambda index: pursuit.error(index + 1) >= enough)
         cause = next((fault for fault in faults if fault.end.index == index), None)
         if index in indices and (cause := cause or pursuit.slight_fault(index)):
-            self.best = cause.culprit(self._trial.module)
+            self._blame(cause)
+
+    def _blame(self, fault: Fault) -> None:
+        self.best, self.extent = fault.culprit(self._trial.module), fault.extent
 
     def _raised(self, error: BaseException) -> None:
         """Find the node by bisection. Its inputs and its metadata tell which call that is."""

@@ -17,6 +17,7 @@ from torchparity.core.world import Deadline
 from torchparity.locate.saved_hints import Fit, fit
 from torchparity.locate.saved_shadow import Moment, Shadow
 from torchparity.locate.saved_values import Values, distance
+from torchparity.locate.search import Extent
 from torchparity.targets.onnx_graph import Graph, Node
 
 _MOST_RUNS, _MOST_FAULTS, _NEAREST, _EARLIEST = 60, 8, 6, 24
@@ -37,6 +38,13 @@ class Fault:
     @property
     def end(self) -> Moment:
         return self.span[-1]
+
+    @property
+    def extent(self) -> Extent:
+        if self.alone:
+            return "op"
+        modules = {moment.place and moment.place.module for moment in self.span}
+        return "layer" if self.difference and len(modules) == 1 else "model"
 
     def culprit(self, root: nn.Module) -> Culprit:
         if self.blamed.place is None:

@@ -29,6 +29,11 @@ Extent = Literal["op", "layer", "model"]
 MOST_OF = 0.6
 
 
+def suffices(extent: Extent, needed: Extent) -> bool:
+    """Whether what fails by itself is as small as is needed."""
+    return needed == "model" or extent in ("op", needed)
+
+
 class Search:
     """`best` is the best answer so far, for when time runs out."""
 
@@ -51,9 +56,6 @@ class Search:
                 self._blame(root, raised[-1], failure, None)
                 return
         self._narrow(*(peek and self._shortcut(root, peek)) or (root, failure))
-
-    def proves(self, needed: Extent) -> bool:
-        return needed == "model" or self.extent in ("op", needed)
 
     def _shortcut(self, root: Invocation, peek: Peek) -> tuple[Invocation, Answer] | None:
         """The target's own intermediate values suggest a submodule, which must still fail alone."""

@@ -11,7 +11,7 @@ from torchparity.core.target import Target
 from torchparity.core.trial import Trial, is_torchs, type_name
 from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.modules import Invocation, invocations
-from torchparity.locate.search import MOST_OF, Extent, Search
+from torchparity.locate.search import MOST_OF, Extent, Search, suffices
 from torchparity.locate.tape import Tape
 
 _SMALL_PIECE, _LARGE_MODEL = 12, 200
@@ -97,8 +97,8 @@ class Survey(Search):
             self.best = search.best
 
     def _news(self, search: Search, needed: Extent) -> Iterator[tuple[Culprit, Trial]]:
-        culprit = search.best
-        if culprit and search.proves(needed) and not any(map(culprit.is_like, self._known)):
+        culprit, proved = search.best, suffices(search.extent, needed)
+        if culprit and proved and not any(map(culprit.is_like, self._known)):
             self._known.append(culprit)
             yield culprit, search._trial
 

@@ -19,6 +19,7 @@ from torchparity.cpp.recipes import is_stock
 from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.follow import Place
 from torchparity.locate.modules import Invocation, invocations
+from torchparity.locate.search import Extent
 from torchparity.locate.tape import Tape
 from torchparity.locate.twin_values import Parting, parting
 from torchparity.targets.twin import Twin
@@ -34,6 +35,7 @@ class TwinSearch:
         assert isinstance(target.way, Twin)
         self._trial, self._target, self._asker, self._way = trial, target, asker, target.way
         self.best: Culprit | None = None
+        self.extent: Extent = "model"
         self.complete = False
         """Never true, since the code between a twin's submodules cannot be checked alone."""
 
@@ -103,6 +105,9 @@ class TwinSearch:
             return
         if parted and parted.step and node.children:
             first = parted.step
+            # A submodule that is right alone can only have magnified an earlier error.
+            if not self._target.precision and not self._is_matched(node, first.module):
+                self.extent = "layer"
             path = ".".join(filter(None, [node.path, first.module]))
             has_weights = (
                 next(self._trial.module.get_submodule(path).parameters(), None) is not None
@@ -113,6 +118,8 @@ class TwinSearch:
             self._report(Place(path, first.op, first.site or node.site), node.path, detail)
             return
         steps = Tape(node.trial(self._trial), self._target).steps
+        if not node.children:
+            self.extent = "op" if len(steps) == 1 else "layer"
         step = parted.step if parted else None
         is_layer = is_stock(type(node.module)) and not node.children
         if not step and steps and (is_layer or len(steps) == 1):
@@ -121,6 +128,9 @@ class TwinSearch:
         owner = ".".join(filter(None, [node.path, _owner(answer)]))
         place = Place(owner, step.op if step else None, site, answer.phase_is_backward)
         self._report(place, node.path, f"alone, its {answer.wrong[0]}")
+
+    def _is_matched(self, node: Invocation, inner: str) -> bool:
+        return bool(inner) and f"{node.path}.{inner}".lstrip(".") in self._way.matching.modules
 
     def _blame(self, node: Invocation, answer: Answer, detail: str) -> None:
         self._report(Place(node.path, None, node.site, answer.phase_is_backward), node.path, detail)

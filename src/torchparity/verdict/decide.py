@@ -48,6 +48,8 @@ class _Decision:
         self._reference = plan.reference
         self._inquiry = Inquiry(target, settings.rules, settings.search_time, self._deadline)
         self._screening = Screening()
+        self._failure: Result | None = None
+        """What is already known while the probes run."""
         self._known = Result(
             settings.subject,
             target.name,
@@ -96,22 +98,40 @@ class _Decision:
         return meaning.less_ignored(found, self._settings.rules)
 
     def _run(self) -> Outcome:
-        def announce(example: Example) -> None:
-            self._progress(f"running ({example.probe}{', with gradients' * example.grad})", None)
-            self._deadline.enforce()
-
         examples = self._reference.trial.examples
         probing = self._settings.stress or bool(examples[0].dynamic)
-        with Runs(self._target, self._settings.rules, announce) as runs:
+        with Runs(self._target, self._settings.rules, self._announce) as runs:
             capture = Capture(examples, GIVEN if probing else None)
             self._reference, outcome = runs.attempt(self._plan, capture)
             if probing and outcome.findings:
-                stress = Stress(self._plan.reference, self._target, self._settings.stress)
-                stress.screen(runs)
-                self._screening = stress.found
+                self._probe(runs, outcome)
             elif probing:
                 self._known.unchecked["probes"] = "not reached: the first call failed"
         return outcome
+
+    def _announce(self, example: Example) -> None:
+        stage = f"running ({example.probe}{', with gradients' * example.grad})"
+        self._progress(stage, self._failure)
+        self._deadline.enforce()
+
+    def _probe(self, runs: Runs, given: Outcome) -> None:
+        """A probe that hangs or crashes does not take back a failure that was already seen."""
+        stress = Stress(self._plan.reference, self._target, self._settings.stress)
+        self._screening = stress.found
+        own = meaning.verdict(self._known, given, self._reference, self._target)
+        self._failure = own if own.status in ("fail", "error") else None
+        # The search for that failure's culprit keeps half of the time.
+        halved = self._failure and self._deadline.seconds
+        try:
+            with Deadline(self._deadline.left() / 2 if halved else None).armed():
+                for suspect in stress.screen(runs):
+                    if suspect.failed and not self._failure:
+                        self._failure = meaning.with_failed_probe(
+                            own, suspect.probe, suspect.outcome
+                        )
+        except OutOfTime:
+            if not self._failure:
+                raise
 
     def _judged(self, outcome: Outcome) -> Result:
         result = meaning.verdict(self._known, outcome, self._reference, self._target)

@@ -16,7 +16,7 @@ from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.layers import layers
 from torchparity.locate.layouts import LayoutAsker
 from torchparity.locate.replay import Fault, replay
-from torchparity.locate.search import Extent
+from torchparity.locate.search import Extent, suffices
 from torchparity.locate.survey import Survey
 from torchparity.locate.twin import TwinSearch
 
@@ -99,7 +99,7 @@ class Inquiry:
                 search.locate(failure, suspect.outcome.peek)
 
         trouble = self.within_budget(work)
-        if suspect.failed or faults or (self.can_slice and search.proves(suspect.needed)):
+        if suspect.failed or faults or suffices(search.extent, suspect.needed):
             self._blame(search.best, faults, suspect)
         return trouble
 
@@ -107,7 +107,7 @@ class Inquiry:
         """Check the pieces one by one, since eager's jumps hide the whole. True if one is wrong."""
         search, faults = self._search(suspect), list[Fault]()
         trouble = self.within_budget(search.confirm)
-        if search.best:
+        if search.best and suffices(search.extent, suspect.needed):
             self.within_budget(lambda: faults.extend(self._replay(suspect)))
             self._blame(search.best, faults, suspect)
             return True, None
@@ -116,7 +116,7 @@ class Inquiry:
     def survey(self, suspects: list[Suspect]) -> tuple[set[str], str | None]:
         """Look for further culprits in all these runs at once. Gives the probes that show one."""
         if not self.can_slice:
-            answers = {s.probe: self.confirm(s) for s in suspects if s.needed != "op"}
+            answers = {s.probe: self.confirm(s) for s in suspects}
             troubles = (trouble for _, trouble in answers.values() if trouble)
             return {probe for probe, (wrong, _) in answers.items() if wrong}, next(troubles, None)
         calls = {(e.grad, e.probe): e for s in suspects for e in s.trial.examples}

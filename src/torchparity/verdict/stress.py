@@ -1,5 +1,6 @@
 """Running the probes. Each is a small trial of its own, on a capture that they share."""
 
+from bisect import insort
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -65,9 +66,14 @@ class Stress:
             *value_probes(given, self._accepts, self._precision, seed),
         ]
 
-    def screen(self, runs: Runs) -> None:
+    def screen(self, runs: Runs) -> Iterator[Suspect]:
+        """Fills `found`, also if it is interrupted."""
+        found, unreached = self.found, "time ran out"
+        found.unchecked["probes"] = unreached
         probes = self.probes()
-        shared = self._can_share()
+        names, shared = [probe.name for probe in probes], self._can_share()
+        del found.unchecked["probes"]
+        found.unchecked |= {f"probe {name}": unreached for name in names}
         sizes = tuple(probe.example for probe in probes if probe.family == "sizes")
         # Nothing puts the mode back, so that probe runs last.
         for probe in sorted(probes, key=lambda probe: probe.family == "mode"):
@@ -75,24 +81,27 @@ class Stress:
             if probe.family == "sizes" and not self._given.dynamic:
                 capture = Capture((self._trial.examples[0], *sizes), "sizes")
             try:
-                self._try(probe, runs, capture if shared else replace(capture, key=None))
+                suspect = self._try(probe, runs, capture if shared else replace(capture, key=None))
             except Uncheckable as reason:
-                self.found.unchecked[f"probe {probe.name}"] = str(reason)
-        names = [probe.name for probe in probes]
-        self.found.judged.sort(key=names.index)
-        self.found.suspects.sort(key=lambda suspect: names.index(suspect.probe))
+                found.unchecked[f"probe {probe.name}"] = str(reason)
+                continue
+            del found.unchecked[f"probe {probe.name}"]
+            found.judged.sort(key=names.index)
+            if suspect:
+                insort(found.suspects, suspect, key=lambda each: names.index(each.probe))
+                yield suspect
 
-    def _try(self, probe: Probe, runs: Runs, capture: Capture) -> None:
+    def _try(self, probe: Probe, runs: Runs, capture: Capture) -> Suspect | None:
         if (plan := self._plan(probe)) is None:
-            return
+            return None
         reference, outcome = runs.attempt(plan, capture)
         if outcome.error and self._is_refusal(probe, outcome.error):
             raise Uncheckable(f"the target refuses it: {one_line(root_cause(outcome.error))}")
         if not (outcome.checked or outcome.wrong or outcome.error or probe.name == "NaN"):
             raise Uncheckable(next(iter(outcome.unchecked.values()), "it has no values to compare"))
         self.found.judged.append(probe.name)
-        if outcome.error or outcome.wrong or outcome.unclear:
-            self.found.suspects.append(self._suspect(probe, reference, outcome))
+        troubled = outcome.error or outcome.wrong or outcome.unclear
+        return self._suspect(probe, reference, outcome) if troubled else None
 
     def calls(self, probe: Probe) -> tuple[Example, ...]:
         """The probe without gradients and with them, as far as the user's trial goes."""

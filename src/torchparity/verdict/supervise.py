@@ -50,7 +50,7 @@ class Supervisor:
                 elif stage == "done":
                     results.append(verdict)
                     end = float("inf")
-                elif verdict:
+                elif verdict and not stage.startswith("running"):
                     end = min(end, time.monotonic() + self.request.search_time)
         except EOFError:
             return
@@ -60,8 +60,13 @@ class Supervisor:
             if stage == "done":
                 return
             if verdict:
-                notes = [*verdict.notes, f"the search for the culprit {death}"]
-                verdict = replace(verdict, notes=notes)
+                probing = stage.startswith("running")
+                note = (
+                    f"it {death} while {stage}"
+                    if probing
+                    else f"the search for the culprit {death}"
+                )
+                verdict = replace(verdict, notes=[*verdict.notes, note])
             else:
                 verdict = Result(self.request.subject, target, "error", f"{death} while {stage}")
             results.append(replace(verdict, seconds=round(time.monotonic() - start, 3)))
