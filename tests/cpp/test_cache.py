@@ -1,3 +1,4 @@
+import ctypes
 import os
 import subprocess
 import sys
@@ -78,6 +79,40 @@ def test_headers_flags_and_the_compiler_are_in_the_key(tmp_path, monkeypatch):
     seen.append(built())
     monkeypatch.setenv("CXX", f"{toolchain.compiler()[0]} -DOTHER")
     assert len({*seen, built()}) == 5
+
+
+def test_a_header_inside_the_cache_folder_is_watched_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHPARITY_CPP_CACHE", str(tmp_path))
+    (source := tmp_path / "unit.c").write_text('#include "value.h"')
+    seen = set()
+    for value in (1, 2):
+        (tmp_path / "value.h").write_text(f"int value = {value};")
+        seen.add(building.compiled(source, None, []))
+    assert len(seen) == 2
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "{}/libvalue.a",
+        "-L{} -lvalue",
+        "-L{} -l:libvalue.a",
+        "-Wl,--whole-archive,{}/libvalue.a,--no-whole-archive",
+        "-Wl,-L,{} -Wl,-lvalue",
+        "-lvalue",
+    ],
+)
+def test_a_rebuilt_archive_is_linked_again(tmp_path, monkeypatch, flags):
+    if "{}" not in flags:
+        monkeypatch.setenv("LIBRARY_PATH", str(tmp_path))
+    (tmp_path / "unit.c").write_text("int value(void); int answer(void) { return value(); }")
+    unit = building.compiled(tmp_path / "unit.c", None, [])
+    for value in (1, 2):
+        (tmp_path / "value.c").write_text(f"int value(void) {{ return {value}; }}")
+        member = building.compiled(tmp_path / "value.c", None, [])
+        subprocess.run(["ar", "rcs", tmp_path / "libvalue.a", member], check=True)
+        library = building.linked([unit], [flag.format(tmp_path) for flag in flags.split()])
+        assert ctypes.CDLL(library).answer() == value
 
 
 def test_the_cache_is_bounded_and_can_be_cleared(monkeypatch):

@@ -1,5 +1,6 @@
 """The three things that are built: the runner, the precompiled header, and a port's library."""
 
+import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -86,7 +87,10 @@ def library(glue: str, port: Path, others: Sequence[Path], flags: Sequence[str])
     compiling = [flag for flag in flags if not flag.startswith(_LINKER_FLAGS)]
     compiling = [flag for flag in compiling if flag.startswith("-") or not flag.endswith(_LINKED)]
     units = [(port, glue), *((source, None) for source in others)]
-    objects = [compiled(source, text, compiling) for source, text in units]
+    return linked([compiled(source, text, compiling) for source, text in units], flags)
+
+
+def linked(objects: list[Path], flags: Sequence[str]) -> Path:
     link = partial(_link, objects, flags)
     return cache.built("port", cache.digest(objects, flags, _context(flags)), link) / "port.so"
 
@@ -103,15 +107,17 @@ def compiled(source: Path, glue: str | None, flags: Sequence[str]) -> Path:
             (folder / "glue.cpp").write_text(glue)
             unit = ["-include", source, folder / "glue.cpp"]
         setting: list[str | Path] = ["-fPIC", "-x", "c"]
+        fixed = [headers.TORCH, toolchain.NATIVE, folder]
         if source.suffix != ".c":
-            setting = [*toolchain.flags(), "-include", prelude()]
+            header = prelude()
+            setting = [*toolchain.flags(), "-include", header]
+            fixed.append(header.parent)
         listing = folder / "unit.d"
         outputs: list[str | Path] = ["-MD", "-MT", "unit", "-MF", listing, "-o", folder / "unit.o"]
         toolchain.run([*setting, *flags, "-c", *unit, *outputs], folder, source.name)
         read = [
             file.absolute() for file in prerequisites(listing.read_text(errors="surrogateescape"))
         ]
-        fixed = (headers.TORCH, toolchain.NATIVE, cache.root())
         read = [source, *(file for file in read if not any(map(file.is_relative_to, fixed)))]
         yield from {*read, *_rivals(read, folders_in(flags)), *_named_in(flags)}
 
@@ -128,9 +134,18 @@ def _link(objects: list[Path], flags: Sequence[str], folder: Path) -> Iterator[P
         [*objects, *options, *flags, *paths, "-L", toolchain.LIBRARIES, "-o", folder / "port.so"],
         folder,
     )
-    yield from _named_in(flags)
-    for name in _values(flags, ("-l",)):
-        yield from (path / f"lib{name}{kind}" for path in searched for kind in (".a", ".so"))
+    yield from _libraries(flags)
+
+
+def _libraries(flags: Sequence[str]) -> Iterator[Path]:
+    """The files that the linker is given, and the user's places in which it may find the rest."""
+    words = [w for flag in flags for w in (flag.split(",") if flag.startswith("-Wl,") else [flag])]
+    yield from _named_in(words)
+    listed = filter(None, os.environ.get("LIBRARY_PATH", "").split(os.pathsep))
+    folders = [*folders_in(words, ("-L",)), *(Path(folder).absolute() for folder in listed)]
+    for name in _values(words, ("-l",)):
+        files = [name[1:]] if name.startswith(":") else [f"lib{name}.a", f"lib{name}.so"]
+        yield from (folder / file for folder in folders for file in files)
 
 
 def prerequisites(rule: str) -> list[Path]:
