@@ -82,6 +82,11 @@ def test_literals(number, whole, text):
     literal(text)  # whatever it is, it is not run and raises nothing
 
 
+def test_a_hexadecimal_digit_is_not_a_suffix():
+    texts = "0x1F", "0x1FFFull", "1'000", "'0'"
+    assert [literal(text) for text in texts] == [31, 8191, 1000, UNKNOWN]
+
+
 def test_values_are_data_and_never_source():
     construction = Construction(KNOWN, lambda name: 7 if name == "in" else UNKNOWN)
     source = construction.of(KNOWN.find("Net"), {"eps": 0.5, "name": '"); abort('})

@@ -98,8 +98,11 @@ def literal(text: str) -> Any:
     if text[:1] + text[-1:] == "{}":
         parts = [literal(spelled(part)) for part in split(grouped(text[1:-1]))]
         return parts[0] if len(parts) == 1 else UNKNOWN if UNKNOWN in parts else parts
-    if not text.startswith('"'):
-        text = re.sub(r"(?<=[\d.])[fFuUlL]+\b|'", "", text)
+    if text.startswith("'"):  # a character, which may stand for a number or for a string
+        return UNKNOWN
+    if not text.startswith('"'):  # without digit separators and suffixes
+        text = re.sub(r"(?<=\w)'(?=\w)", "", text)
+        text = re.sub(r"(0[xX][\da-fA-F]+)[uUlL]*|(?<=[\d.])[fFuUlL]+\b", r"\1", text)
     try:
         return _evaluated(ast.parse(text, mode="eval").body)
     except (SyntaxError, ValueError, TypeError, ArithmeticError):
