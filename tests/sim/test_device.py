@@ -63,6 +63,7 @@ def test_it_behaves_like_a_tensor():
     assert x.to("cpu", non_blocking=True).tolist() == [[0, 1, 0]] * 2
     assert torch.mul(x, 2, out=torch.empty(0, device="sim")).sum().item() == 4
     assert (torch.tensor([1j], device="sim").conj() + 1).item() == 1 - 1j
+    assert torch.tensor([1j], device="sim").conj().imag.cpu().item() == -1
     model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2), nn.BatchNorm1d(2))
     model[1].weight = model[0].weight
     twin = copy.deepcopy(model.to("sim"))

@@ -18,3 +18,18 @@ def unset_buffers(module: nn.Module) -> list[str]:
 def uncompiled(model: Any) -> Any:
     """What `torch.compile` wrapped, or else the model itself."""
     return getattr(model, "_orig_mod", model)
+
+
+def submodules(module: nn.Module) -> dict[str, nn.Module | None]:
+    """Its children by name, with the repeats that `named_children` leaves out."""
+    return dict(module._modules)
+
+
+def has_private_reset(module: nn.Module) -> bool:
+    """Attention initialises itself in a method that FSDP does not call."""
+    return hasattr(module, "_reset_parameters")
+
+
+def observed_class(quantized: Any) -> type[nn.Module]:
+    """The float class that a quantised one's `from_observed` takes."""
+    return quantized._FLOAT_MODULE

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.ao import quantization
 
+from torchparity._torch.modules import observed_class
 from torchparity.catalog.entry import Variant
 from torchparity.core import nest, world
 
@@ -79,7 +80,7 @@ def tabled(module: Any, _: Variant) -> nn.Module:
 def converted(module: Any, v: Variant) -> nn.Module:
     """Calibrate and convert: the composite modules hold float parts until that is done."""
     cls = type(module)
-    module.__class__ = cls._FLOAT_MODULE
+    module.__class__ = observed_class(cls)
     module.qconfig = quantization.default_qconfig
     quantization.prepare(module.eval(), inplace=True)
     assert v.entry.inputs

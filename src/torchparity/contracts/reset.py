@@ -3,6 +3,7 @@
 import torch
 from torch import nn
 
+from torchparity._torch.modules import has_private_reset
 from torchparity.contracts.building import RAISED, Built, Held, Recipe, own_tensors
 from torchparity.contracts.findings import Outcome, Scope, about, about_error
 from torchparity.contracts.watch import is_plain
@@ -105,5 +106,5 @@ def _uninitialised(poisoned: torch.Tensor, zeroed: torch.Tensor) -> int:
 def _hint(held: Held) -> str:
     if hasattr(held.owner, "reset_parameters"):
         return ""
-    private = ", only _reset_parameters" if hasattr(held.owner, "_reset_parameters") else ""
+    private = ", only _reset_parameters" if has_private_reset(held.owner) else ""
     return f": {type(held.owner).__name__} has no reset_parameters{private}"

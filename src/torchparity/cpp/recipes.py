@@ -11,6 +11,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from torchparity._torch.modules import submodules
 from torchparity.catalog.families.containers import Chain
 from torchparity.catalog.families.recurrent import LENGTHS, Packed
 from torchparity.core.errors import Uncheckable
@@ -86,7 +87,7 @@ def _members(container: Any) -> dict[str, Any]:
         return {"members": dict(container.items())}
     if isinstance(container, nn.ParameterList):
         return {"members": {str(index): item for index, item in enumerate(container)}}
-    return {"members": dict(container._modules)}  # `named_children` drops repeats
+    return {"members": submodules(container)}
 
 
 CONTAINERS: dict[type, tuple[Reader, Callable[..., nn.Module]]] = {

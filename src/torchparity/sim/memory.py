@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from torchparity._torch import private_use
+from torchparity._torch.dispatch import aten
 
 NAME = "sim"
 
@@ -19,7 +20,7 @@ def host(tensor: torch.Tensor) -> torch.Tensor:
     view = torch.empty(0, dtype=tensor.dtype, device="cpu")
     private_use.point_at(view, storage.host, tensor)
     view = view.conj() if tensor.is_conj() else view
-    return torch.ops.aten._neg_view(view) if tensor.is_neg() else view
+    return aten("_neg_view")(view) if tensor.is_neg() else view
 
 
 def adopt(view: torch.Tensor, tensor: torch.Tensor | None = None) -> torch.Tensor:
