@@ -1,5 +1,6 @@
 """fx, jit, script and aoti."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -123,6 +124,18 @@ def test_tracing_does_not_count_as_a_call():
 def test_script_names_the_line_that_it_cannot_compile():
     found = result(Around(Tries()), torch.randn(5, 8), on="script")
     assert (found.status, found.culprit.module, found.culprit.source) == ("error", "body.1", "try:")
+
+
+class CallsNumpy(nn.Module):
+    def forward(self, x):
+        return x * np.sqrt(2.0)
+
+
+def test_script_fails_the_same_way_each_time():
+    model, x = Around(CallsNumpy()), torch.randn(5, 8)
+    first, second = (result(model, x, on="script") for _ in range(2))
+    assert first.reason == second.reason and "numpy" in first.reason
+    assert first.culprit.module == "body.1"
 
 
 def test_script_takes_a_function_but_no_lambda():

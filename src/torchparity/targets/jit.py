@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from torchparity._torch import jit
 from torchparity.core.draws import Neutralised
 from torchparity.core.errors import Uncheckable, one_line
 from torchparity.core.observe import Runner
@@ -65,7 +66,7 @@ def _scripted(module: Any) -> Any:
     elif isinstance(module, Bundle):
         module.members = nn.ModuleList(map(_scripted, module.members))
     elif not isinstance(module, Function):
-        return torch.jit.script(module)
+        return jit.script(module)
     elif getattr(module.function, "__name__", "<lambda>") == "<lambda>":
         raise Uncheckable("TorchScript takes a module or a function that is written with def")
     else:
