@@ -59,7 +59,7 @@ def _references(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         # torch's own functions hold no model, and lead to most of torch.
         if (value.__module__ or "").partition(".")[0] != "torch" or value.__closure__:
             yield from _cells(value).items()
-            yield from _globals(value).items()
+            yield from named_globals(value).items()
             yield f"{value.__name__}_default", (value.__defaults__, value.__kwdefaults__)
     elif isinstance(value, types.MethodType):
         yield name or "self", value.__self__
@@ -80,7 +80,7 @@ def _cells(function: types.FunctionType) -> dict[str, Any]:
     return {name: cell.cell_contents for name, cell in cells if cell != types.CellType()}
 
 
-def _globals(function: types.FunctionType) -> dict[str, Any]:
+def named_globals(function: types.FunctionType) -> dict[str, Any]:
     """The globals that a function names, less the functions that it imported."""
     names: list[str] = []
     codes = [function.__code__]
@@ -180,7 +180,7 @@ class Copier:
             name: types.CellType() if name in rebound else cell
             for name, cell in zip(names, function.__closure__ or (), strict=True)
         }
-        named = {k: v for k, v in _globals(function).items() if self._holds_model(v)}
+        named = {k: v for k, v in named_globals(function).items() if self._holds_model(v)}
         scope = dict(function.__globals__) if named else function.__globals__
         twin = types.FunctionType(function.__code__, scope, closure=tuple(cells.values()))
         self._memo[id(function)] = twin

@@ -1,7 +1,7 @@
 """A target: a way of running, on a device, in a precision."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from types import MappingProxyType
@@ -134,8 +134,12 @@ class Target:
         if self.precision and self.precision.how == "autocast" and self.lowers:
             module = _Autocast(module, self.device.type, self.precision.dtype)
         examples = [] if self.way.op_by_op else [e.copied(self._place) for e in trial.examples]
-        with self.way.capture(module, examples) as runner:
-            contexts: list[Context] = [runner.around]
+        apart = self.precision or not self.on_cpu
+        own_stores = trial.stores.private() if trial.stores and apart else nullcontext
+        with ExitStack() as stack:
+            with own_stores():
+                runner = stack.enter_context(self.way.capture(module, examples))
+            contexts: list[Context] = [own_stores, runner.around]
             if not self.on_cpu:
                 tf32 = bool(self.precision and self.precision.how == "tf32")
                 contexts.append(partial(world.on_device, self.device, tf32))

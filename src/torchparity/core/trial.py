@@ -12,6 +12,7 @@ from torch import nn
 from torchparity._torch.modules import REGISTRIES, uncompiled
 from torchparity.core import copying, nest
 from torchparity.core.loan import Loan
+from torchparity.core.stores import Stores
 
 HALVES = (torch.float16, torch.bfloat16)
 
@@ -73,6 +74,8 @@ class Trial:
     """Set if the parameters are in the caller's own memory."""
     home: torch.device = field(default_factory=lambda: torch.device("cpu"))
     """Where the reference runs."""
+    stores: Stores | None = None
+    """What the model's code kept outside the model before eager ran."""
 
     @cached_property
     def dtypes(self) -> set[torch.dtype]:

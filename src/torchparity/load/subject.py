@@ -9,7 +9,8 @@ from torch import nn
 
 from torchparity.core import copying, limits, world
 from torchparity.core.errors import UsageError
-from torchparity.core.trial import Example
+from torchparity.core.stores import Stores
+from torchparity.core.trial import Example, as_module
 from torchparity.load import arrays, examples, models
 from torchparity.load.weights import load_weights
 
@@ -18,6 +19,7 @@ from torchparity.load.weights import load_weights
 class Subject:
     model: Callable[..., Any]
     examples: list[Example]
+    stores: Stores
 
     @staticmethod
     def load(
@@ -38,6 +40,7 @@ class Subject:
         world.reseed(seed)
         model, first = models.build(model, init)
         _require_bounded(model)
+        stores = Stores(as_module(model))
         if weights is not None:
             if not isinstance(model, nn.Module):
                 raise UsageError("weights need a module, and the model is a plain function")
@@ -54,7 +57,8 @@ class Subject:
         given = [first, *given] if first else given or [Example("", ())]
         given = [arrays.from_arrays(example, model) for example in given]
         probes = ["given", *(f"example {number + 1}" for number in range(1, len(given)))]
-        return Subject(model, [replace(e, probe=p) for e, p in zip(given, probes, strict=True)])
+        given = [replace(e, probe=p) for e, p in zip(given, probes, strict=True)]
+        return Subject(model, given, stores)
 
 
 def _require_bounded(model: Callable[..., Any]) -> None:

@@ -16,6 +16,7 @@ from torchparity.core.measure import is_finite
 from torchparity.core.observe import BackwardFailed, Runner, facet_of, observe
 from torchparity.core.reference import Reference
 from torchparity.core.sites import whereabouts
+from torchparity.core.stores import Stores
 from torchparity.core.trial import Example, Trial, as_module, is_inexact
 from torchparity.verdict.probes.second import second_call
 
@@ -43,6 +44,7 @@ def plan(
     grad: bool,
     seed: int,
     home: torch.device | None = None,
+    stores: Stores | None = None,
 ) -> Plan:
     """Runs eager, on `home` if that is given."""
     examples = [e.copied(_to_cpu).swapped(lambda _, t: t.requires_grad_(False)) for e in examples]
@@ -51,9 +53,8 @@ def plan(
 
     def planned(loan: Loan | None) -> Plan:
         notes: list[str] = []
-        blank = Trial(
-            module, tuple(examples[:1]), seed, loan=loan, home=home or torch.device("cpu")
-        )
+        blank = Trial(module, tuple(examples[:1]), seed, loan=loan, stores=stores)
+        blank = replace(blank, home=home or blank.home)
         return _plan(_private(blank, train, notes), examples, grad, notes)
 
     try:

@@ -3,7 +3,7 @@
 import os
 import pickle
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -44,9 +44,10 @@ def run(request: Request, on: list[str], tell: Progress) -> list[Result]:
         return _elsewhere(request, on, tell)
 
     results = []
-    with _guarded(request):
+    with _guarded(request), ExitStack() as stack:
         tell("", "loading the model", None)
         subject, targets = _load(request, on)
+        stack.callback(subject.stores.take_back)
         here = [target for target in targets.values() if isinstance(target, Target)]
         backward = not here or any("gradients" not in target.way.missing for target in here)
         planned = request if backward else replace(request, no_grad=True)
@@ -132,7 +133,8 @@ def _load(request: Request, on: list[str]) -> tuple[Subject, dict[str, Target | 
 def _plan(request: Request, subject: Subject) -> Plan:
     train = False if request.eval else request.train
     examples = marked(subject.examples, request.dynamic, subject.model)
-    return plan(subject.model, examples, train, not request.no_grad, request.seed, _home(request))
+    grad = not request.no_grad
+    return plan(subject.model, examples, train, grad, request.seed, _home(request), subject.stores)
 
 
 def _home(request: Request) -> torch.device:

@@ -1,0 +1,102 @@
+"""Tensors that a model's code keeps outside the model, as in a global cache of masks.
+
+Eager runs first and fills such a cache with float32 tensors on the CPU. A target of another
+precision or device must find it as a process of its own would.
+"""
+
+import inspect
+import types
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from torchparity.core import copying
+
+_ABSENT = object()
+Entries = dict[tuple[int, Any], Any]
+"""By the number of a store and a key in it."""
+
+
+class Stores:
+    """The globals and class attributes of a module's code, and their dictionaries, as of now."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._stores = list({id(store): store for store in _stores(module)}.values())
+        self._first = [dict(_contents(store)) for store in self._stores]
+
+    def take_back(self) -> Entries:
+        """Remove the tensors that were stored since, and return them."""
+        taken = {
+            (number, key): value
+            for number, (store, first) in enumerate(zip(self._stores, self._first, strict=True))
+            for key, value in list(_contents(store).items())
+            if value is not first.get(key, _ABSENT) and _holds_tensors(value)
+        }
+        self._put({(n, key): self._first[n].get(key, _ABSENT) for n, key in taken})
+        return taken
+
+    def private(self) -> Callable[[], AbstractContextManager[None]]:
+        """A context, to be entered any number of times, that shows only what was stored in it."""
+        own: Entries = {}
+
+        @contextmanager
+        def entered() -> Iterator[None]:
+            nonlocal own
+            others = self.take_back()
+            self._put(own)
+            try:
+                yield
+            finally:
+                own = self.take_back()
+                self._put(others)
+
+        return entered
+
+    def _put(self, entries: Entries) -> None:
+        for (number, key), value in entries.items():
+            store = self._stores[number]
+            if isinstance(store, type):
+                delattr(store, key) if value is _ABSENT else setattr(store, key, value)
+            elif value is _ABSENT:
+                del store[key]
+            else:
+                store[key] = value
+
+
+def _holds_tensors(value: Any) -> bool:
+    parts = value.values() if type(value) is dict else value
+    return any(map(torch.is_tensor, parts if type(value) in (dict, list, tuple) else [value]))
+
+
+def _contents(store: dict[Any, Any] | type) -> Mapping[Any, Any]:
+    return vars(store) if isinstance(store, type) else store
+
+
+def _stores(root: nn.Module) -> Iterator[dict[Any, Any] | type]:
+    pending: list[Any] = [*{cls: None for m in root.modules() for cls in type(m).__mro__[:-1]}]
+    pending += [vars(root).get("function")]  # of a plain function's wrapper
+    seen: set[int] = set()
+    while pending:
+        value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if type(value) in (dict, OrderedDict, defaultdict):
+            yield value
+        elif isinstance(value, type) and issubclass(value, nn.Module) and _is_users(value):
+            yield value
+            pending += vars(value).values()
+        elif isinstance(value, staticmethod | classmethod):
+            pending.append(value.__func__)
+        elif isinstance(value, types.FunctionType) and _is_users(inner := inspect.unwrap(value)):
+            yield (function := inner if inspect.isfunction(inner) else value).__globals__
+            pending += copying.named_globals(function).values()
+
+
+def _is_users(value: Any) -> bool:
+    package = (getattr(value, "__module__", None) or "").partition(".")[0]
+    return package not in ("torch", "torchparity")
