@@ -72,6 +72,33 @@ def test_it_behaves_like_a_tensor():
     assert not torch.accelerator.is_available()
 
 
+@on_its_own
+def test_the_cpus_autocast_does_not_reach_it():
+    x = torch.randn(8, 8, device="sim")
+    plain = x @ x, x.half().prod()
+    with torch.autocast("cpu"):
+        torch.testing.assert_close((x @ x, x.half().prod()), plain, rtol=0, atol=0)
+
+
+@on_its_own
+def test_its_autocast_takes_the_mixtures_that_cudas_does():
+    x, rows = torch.randn(3, 3, device="sim"), torch.zeros(3, 3, dtype=torch.long, device="sim")
+    half = x.half()
+    with torch.autocast("sim", torch.float16):
+        wide = [
+            x.scatter_add(0, rows, half),
+            x.index_put((rows[0],), half),
+            nn.Bilinear(3, 3, 2, device="sim")(half, x),
+            torch.tensordot(half, x, 1),
+            nn.functional.pdist(half),
+            nn.functional.multi_margin_loss(half, rows[0]),
+            nn.functional.interpolate(half[None, None], 2, mode="bilinear", antialias=True),
+            half.expm1(),
+        ]
+        low = [torch.linalg.vecdot(half, x), torch.tensordot(half, half, 1)]
+    assert {t.dtype for t in wide} == {torch.float32} and {t.dtype for t in low} == {torch.float16}
+
+
 def _resnet():
     import transformers as hf
 

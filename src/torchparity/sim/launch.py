@@ -1,6 +1,7 @@
 """Calling a function of CPU tensors as a sim kernel, under a real device's rules."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -43,7 +44,11 @@ def launch(op: Any, kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> An
         if position < len(args) and isinstance(args[position], int | float | complex):
             dtype = torch.result_type(views[0][1], args[position]) if views else None
             host_args[position] = torch.tensor(args[position], dtype=dtype, device=_CPU)
-    result = kernel(*host_args, **host_kwargs)
+    # The views are CPU tensors only to us, so the CPU's autocast must leave them alone.
+    with (
+        torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext()
+    ):
+        result = kernel(*host_args, **host_kwargs)
     if written_arguments(op):
         for tensor, view in views:  # it may have resized them
             if view.shape != tensor.shape or view.stride() != tensor.stride():
