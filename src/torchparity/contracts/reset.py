@@ -95,12 +95,12 @@ def _waits(owner: nn.Module) -> bool:
     return any(nn.parameter.is_lazy(tensor) for _, tensor in own_tensors(owner))
 
 
-def _uninitialised(poisoned: torch.Tensor, zeroed: torch.Tensor) -> int:
+def _uninitialised(poisoned: torch.Tensor, harmless: torch.Tensor) -> int:
     if poisoned.is_meta:
         return poisoned.numel()
     if is_inexact(poisoned):
-        return int((poisoned.isnan() & ~zeroed.isnan()).sum())
-    return int((poisoned != zeroed).sum())
+        return int((poisoned.isnan() & ~harmless.isnan()).sum())
+    return int((poisoned != harmless).sum())
 
 
 def _hint(held: Held) -> str:

@@ -60,11 +60,12 @@ class Watch(AtenMode):
             self._origins.setdefault(storage, origin)
 
     def poison(self, tensor: torch.Tensor) -> None:
-        """Fill it with NaN or 1; or with 0, for a run to compare with."""
+        """Fill it with NaN or 1; or with something harmless, for a run to compare with."""
         if is_plain(tensor) and not tensor.is_meta:
-            mark = float("nan") if is_inexact(tensor) else 1
+            # Not a float zero, which normalising would turn into a NaN as well.
+            mark, harmless = (float("nan"), 0.5) if is_inexact(tensor) else (1, 0)
             with unobserved():
-                tensor.data.fill_(mark if self._poison else 0)
+                tensor.data.fill_(mark if self._poison else harmless)
 
     def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = op_name(op)
