@@ -62,6 +62,12 @@ def test_a_package_gives_its_own_public_classes_and_lists_what_it_cannot_build(p
     assert not skipped and len(report.results) == 15
 
 
+def test_a_class_from_a_private_file_is_public_where_it_is_exported(package, tmp_path):
+    (tmp_path / package / "_inner.py").write_text(LAYERS.replace("Scale", "Shift"))
+    (tmp_path / package / "api.py").write_text("from ._inner import Shift")
+    assert (f"{package}._inner.Shift", "dtype") in having("fail", audit(package))
+
+
 @pytest.mark.parametrize("spelling", ["{}.Scale", "{}.layers:Scale", "{}/layers.py:Scale"])
 def test_ways_to_name_a_class(package, spelling):
     (subject,) = {r.subject for r in audit([spelling.format(package)]).results}

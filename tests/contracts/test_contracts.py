@@ -288,3 +288,26 @@ def test_reset_catches_values_that_come_from_fresh_memory(mistake):
             self.weight = nn.Parameter(torch.zeros(3))  # planted
 
     assert names(caught(Net, "reset")) == ["weight"]
+
+
+def test_reset_catches_fresh_memory_that_was_normalised():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.randn(3))  # planted
+
+        def reset_parameters(self):
+            self.weight.data /= self.weight.norm()
+
+    assert names(caught(Net, "reset")) == ["weight"]
+
+
+def test_a_guess_asks_for_no_download_and_no_remote_code():
+    asked = set()
+
+    class Net(nn.Module):
+        def __init__(self, pretrained=False, trust_remote_code=False, *, download: bool):
+            super().__init__()
+            asked.update([pretrained, trust_remote_code, download])
+
+    assert audit(Net).ok and asked == {False}

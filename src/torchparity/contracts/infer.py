@@ -17,8 +17,11 @@ from torchparity.contracts.building import signature
 from torchparity.core.trial import Example
 
 _WIDTH = 8
+_FETCHING = r".*(pretrained|download|remote_code).*"
+"""Switches that a guess must not turn on, since they fetch weights or code."""
 _BY_NAME: list[tuple[str, Callable[[], Any]]] = [
     (r"device|dtype", lambda: None),
+    (_FETCHING, lambda: False),
     (r"(use|has|is|with)_.*|bias|affine|causal", lambda: True),
     (r".*(heads?|layers|blocks|depth|experts|rank|ratio|factor|top_?k)", lambda: 2),
     (r".*(stride|groups|dilation|padding|idx|index)", lambda: 1),
@@ -45,7 +48,8 @@ def guesses(cls: type) -> Iterator[Example]:
         plain = _required(base)
         yield plain
         for switch in (p for p in parameters if isinstance(p.default, bool)):
-            yield Example("", plain.args, plain.kwargs | {switch.name: not switch.default})
+            if not re.fullmatch(_FETCHING, switch.name):
+                yield Example("", plain.args, plain.kwargs | {switch.name: not switch.default})
         # A constructor that passes its arguments on needs those of its base.
         if plain.kwargs or not any(p.kind is p.VAR_KEYWORD for p in parameters):
             return

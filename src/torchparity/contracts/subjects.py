@@ -29,7 +29,7 @@ def gather(subjects: Iterable[Any]) -> Subjects:
         elif not isinstance(value, ModuleType):
             what = subject if isinstance(subject, str) else f"a {type(subject).__name__}"
             raise UsageError(f"{what} is not a subclass of nn.Module, a file or a package")
-        elif inside := dict(_within(value)):
+        elif inside := dict(_within(value, value.__name__)):
             found |= inside
         else:
             raise UsageError(f"{value.__name__} defines no public subclass of nn.Module")
@@ -66,12 +66,12 @@ def _imported(place: str) -> ModuleType:
     return sys.modules[objects.named(f"{place}:__name__")]
 
 
-def _within(module: ModuleType) -> Iterator[tuple[type[nn.Module] | str, str]]:
+def _within(module: ModuleType, package: str) -> Iterator[tuple[type[nn.Module] | str, str]]:
     if module.__name__ in ("torch.nn", "torch.ao.nn"):
         yield from ((cls, public_name(cls)) for cls in catalog.public_classes(module.__name__))
         return
     for name, value in list(vars(module).items()):
-        ours = _is_module_class(value) and f"{value.__module__}.".startswith(f"{module.__name__}.")
+        ours = _is_module_class(value) and f"{value.__module__}.".startswith(f"{package}.")
         if ours and not name.startswith("_"):
             yield value, public_name(value)
     for child in pkgutil.iter_modules(vars(module).get("__path__", [])):
@@ -79,7 +79,7 @@ def _within(module: ModuleType) -> Iterator[tuple[type[nn.Module] | str, str]]:
             continue
         name = f"{module.__name__}.{child.name}"
         try:
-            yield from _within(_imported(name))
+            yield from _within(_imported(name), package)
         except UsageError as error:
             yield name, str(error).partition("\n")[0]
 
