@@ -1,5 +1,6 @@
 """A port is built once, and its constructor's argument chooses the fault."""
 
+import argparse
 import os
 import runpy
 from pathlib import Path
@@ -184,7 +185,8 @@ def test_the_header_loads_what_torch_save_wrote(tmp_path):
     assert "ramp is not in the state dict" in loaded(state).reason
     assert loaded(state, "lenient").status == "pass"
     state["ramp"] = model.ramp.double()
-    assert loaded({"epoch": 2**40, "rates": [0.1], "model": state}).status == "pass"
+    checkpoint = {"epoch": 2**40, "rates": [0.1], "args": argparse.Namespace(lr=1), "model": state}
+    assert loaded(checkpoint).status == "pass"
     assert "gate.weight is [4, 4] here and [2] there" in (
         loaded(state | {"gate.weight": torch.ones(2)}, "lenient").reason
     )

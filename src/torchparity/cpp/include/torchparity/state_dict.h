@@ -59,6 +59,7 @@ class Unpickler {
         case 'h': case 'j': stack_.push_back(memo_.at(number(op == 'h' ? 1 : 4))); break;
         case 'Q': stack_.emplace_back(storage(last(1)[0])); break;
         case 'R': stack_.push_back(reduced(last(2))); break;
+        case '\x81': last(2); stack_.emplace_back(); break; // an object, such as a Namespace
         case '.': return last(1)[0];
         default: TORCH_CHECK(false, "save the state dict with torch.save's default protocol");
       }
