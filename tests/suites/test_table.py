@@ -108,6 +108,7 @@ def test_after_any_update_the_file_agrees_and_stays_put(history):
         lambda text: text.replace(" | ", "   |   ").replace("---", ":------:"),
         lambda text: text.replace("\n| ", "\n").replace("tracker |", "tracker"),
         lambda text: text.replace("| Conv/odd |", "\n| `Conv/odd` |").replace("pass", "PASS"),
+        lambda text: "| Case | Why it matters |\n|---|---|\n| Conv | x |\n\n" + text,
         lambda text: text + "\n| other | table |\n|---|---|\n| Conv | x |\n",
     ],
 )

@@ -11,6 +11,7 @@ from torchparity.core.errors import UsageError
 FORMAT = 1
 _MARKER = re.compile(r"<!--\s*torchparity\s+parity\s+table,\s+format\s+(\d+)\s*-->")
 _MARKS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_LE: "utf-16", codecs.BOM_BE: "utf-16"}
+_BREAK = re.compile(r"\r\n|\r|\n")
 _RULE = re.compile(r":?-+:?")
 
 
@@ -61,15 +62,17 @@ def read(path: Path) -> Document:
 
 
 def parse(text: str, name: str = "the table") -> Document:
-    lines = re.split(r"\r\n|\r|\n", text.rstrip("\r\n"))
+    lines = _BREAK.split(text.rstrip("\r\n"))
     marker = _MARKER.search(text)
     if not marker:
         raise UsageError(f"{name} is not a parity table: it needs the line {Document().before[0]}")
     if int(marker[1]) > FORMAT:
         raise UsageError(f"{name} has format {marker[1]}, which needs a newer torchparity")
-    start = next((i for i in range(len(lines) - 1) if _is_header(*lines[i : i + 2])), None)
-    if start is None:
+    starts = [i for i in range(len(lines) - 1) if _is_header(*lines[i : i + 2])]
+    if not starts:
         raise UsageError(f"{name} has no table whose first column is headed `case`")
+    above = len(_BREAK.findall(text, 0, marker.start()))
+    start = next((i for i in starts if i >= above), starts[0])  # the text may have such a table too
 
     header, rows, end = _cells(lines[start]), [], start + 2
     for number, line in enumerate(lines[end:], end + 1):
