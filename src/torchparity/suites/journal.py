@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import sys
+import sysconfig
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
@@ -17,6 +18,8 @@ import filelock
 import platformdirs
 
 from torchparity.core.result import Result
+
+_PACKAGES = ("site-packages", "dist-packages")
 
 
 class Journal:
@@ -75,14 +78,18 @@ def _code() -> list[tuple[str, int, int]]:
     files = (
         getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
     )
-    installed = sys.prefix, sys.base_prefix
+    packages = [folder for folder in sys.path if folder.endswith(_PACKAGES)]
+    # Not all of Python's prefix, which may be /usr or the project's own folder.
+    installed = tuple(
+        os.path.join(place, "") for place in [sysconfig.get_path("stdlib"), *packages]
+    )
     loose = {
         Path(file) for file in files if isinstance(file, str) and not file.startswith(installed)
     }
     paths = loose | {
         sibling for folder in {p.parent for p in loose} for sibling in folder.glob("*.py")
     }
-    paths |= {Path(folder) for folder in sys.path if folder.endswith("-packages")}
+    paths |= set(map(Path, packages))
     stamps = []
     for path in sorted(paths):
         with suppress(OSError):
