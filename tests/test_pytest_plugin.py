@@ -64,3 +64,21 @@ def test_it_imports_no_torch_when_unused(pytester):
         "    assert 'torchparity.pytest_plugin' in sys.modules and 'torch' not in sys.modules"
     )
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_a_target_that_was_asked_for_and_turns_out_not_to_run_fails(pytester, monkeypatch):
+    monkeypatch.setenv("CXX", "false")
+    pytester.makepyfile(SUITE.replace("fp16", "cpp"))
+    pytester.runpytest_subprocess().assert_outcomes(skipped=2)
+    pytester.runpytest_subprocess("--parity-on", "cpp").assert_outcomes(failed=2)
+
+
+def test_it_leaves_the_proxies_of_other_frameworks_alone(pytester):
+    pytester.makepyfile(
+        "from torchparity import Suite\n"
+        "class Proxy:\n"
+        "    __class__ = property(lambda self: 1 / 0)\n"
+        "request = Proxy()\n"
+        "def test(): ...\n"
+    )
+    pytester.runpytest_subprocess().assert_outcomes(passed=1)

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import pytest
 
@@ -45,7 +45,7 @@ def parity_target(request: pytest.FixtureRequest) -> str:
 
 def pytest_pycollect_makeitem(collector: pytest.Module, name: str, obj: object) -> Any:
     suites = sys.modules.get("torchparity.suites.suite")  # no test holds one unless it is loaded
-    if suites and isinstance(obj, suites.Suite) and collector.funcnamefilter(name):
+    if suites and collector.funcnamefilter(name) and isinstance(obj, suites.Suite):
         return SuiteCollector.from_parent(collector, name=name, suite=obj)
     return None
 
@@ -57,11 +57,11 @@ class SuiteCollector(pytest.Collector):
 
     def collect(self) -> Iterator["CaseItem"]:
         from torchparity.core.errors import UsageError
-        from torchparity.suites.suite import duplicates
 
         try:
-            cases, targets = self.suite.cases(), _targets(self.config, self.suite.on)
-            problems = [f"{name} is the id of several cases" for name in duplicates(cases)]
+            listing, targets = self.suite.listing(), _targets(self.config, self.suite.on)
+            self.request = listing.request()
+            problems = list(map(str, listing.duplicates))
             if self.table:
                 self.table.validate(targets)
                 problems += map(str, self.table.repeated_rows())
@@ -69,7 +69,7 @@ class SuiteCollector(pytest.Collector):
             problems = [str(error)]
         if problems:
             raise self.CollectError("\n".join(problems))
-        for case in cases:
+        for case in listing.cases:
             for target in targets:
                 name = f"{case.id}[{target}]"
                 yield CaseItem.from_parent(self, name=name, case=case, target=target)
@@ -98,14 +98,13 @@ class CaseItem(pytest.Item):
         self.case, self.target = case, target
 
     def runtest(self) -> None:
-        from torchparity.core.limits import SWEEP_TIMEOUT
-        from torchparity.suites.pool import Job
-        from torchparity.verdict.request import Request
+        from torchparity.suites.pool import ABSENT, Job
         from torchparity.verdict.supervise import BROKEN
 
         _require(self.config, self.target)
-        options = Request(None, **{"timeout": SWEEP_TIMEOUT, **self.parent.suite.options})
-        (result,) = _pool(self.config).run(Job.of(self.case, [self.target], options))
+        (result,) = _pool(self.config).run(Job.of(self.case, [self.target], self.parent.request))
+        if result.reason.startswith(ABSENT):
+            _do_without(self.config, self.target, result.reason.removeprefix(ABSENT))
         story, table = "\n".join(result.explanation()), self.parent.table
         if table and (disagreement := table.disagreement(result)):
             pytest.fail(f"{self.case.id} {disagreement}\n{story}", pytrace=False)
@@ -135,10 +134,14 @@ def _require(config: pytest.Config, target: str) -> None:
         lack = names.lack(target)
     except UsageError as error:
         pytest.fail(str(error), pytrace=False)
-    if lack and config.getoption("parity_on"):
-        pytest.fail(f"{target} was asked for, but {lack}", pytrace=False)
     if lack:
-        pytest.skip(f"{target} {lack}")
+        _do_without(config, target, lack)
+
+
+def _do_without(config: pytest.Config, target: str, lack: str) -> NoReturn:
+    if config.getoption("parity_on"):
+        pytest.fail(f"{target} was asked for, but {lack}", pytrace=False)
+    pytest.skip(f"{target} {lack}")
 
 
 def _pool(config: pytest.Config) -> Any:

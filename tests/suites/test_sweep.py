@@ -8,7 +8,9 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from torchparity import UsageError, sweep
+from torchparity import Result, Suite, UsageError, sweep
+from torchparity.load import objects
+from torchparity.suites.journal import journal
 
 SUITE = """
 import ctypes, os, pathlib, signal, time, torch
@@ -96,6 +98,37 @@ def test_cases_in_memory_a_broken_one_and_an_absent_target():
     assert sweep(cases, on="xpu:99", only="fine").exit_code == 2
 
 
+def test_a_case_that_was_added_to_the_file_is_swept(folder):
+    assert sweep("models.py:plain", on="fp16", only="Good", workers=1).ok
+    (folder / "models.py").write_text(SUITE + "plain['Good/new'] = plain['Big/times']")
+    assert sweep("models.py:plain", on="fp16", only="Good", workers=1).exit_code == 1
+
+
+def test_a_named_suite_brings_its_options_and_its_groups(folder):
+    strict = "import torchparity\nstrict = torchparity.Suite(plain, only='*/times', rtol=0, atol=0)"
+    (folder / "models.py").write_text(SUITE + strict)
+    words = "models.py:strict", "--on", "bf16"
+    assert run(*words, "--table", "parity.md", "--update").returncode == 0
+    assert "| Big/times | fail" in (folder / "parity.md").read_text()  # and not all of `Big`
+    assert run(*words, "--rtol", "0.1").returncode == 0
+
+
+def test_a_keyword_outranks_the_suites_own():
+    suite = Suite({"slow": (lambda x: time.sleep(0.1) or x, torch.ones(2))}, timeout=0.01)
+    assert sweep(suite, on="bf16", timeout=60).ok
+
+
+KNOWN = "<!-- torchparity parity table, format 1 -->\n| case | {} |\n|-|-|\n| Good | fail: why |\n"
+
+
+def test_a_target_that_turns_out_not_to_run_changes_no_cell(folder, monkeypatch):
+    monkeypatch.setenv("CXX", "false")
+    (table := folder / "parity.md").write_text(KNOWN.format("cpp"))
+    report = sweep({"Good": (torch.nn.Tanh(), torch.ones(2))}, on="cpp", table=table, update=True)
+    assert table.read_text() == KNOWN.format("cpp")
+    assert report.exit_code == 2 and "cannot build C++20" in str(report)
+
+
 def test_a_duplicate_id_exits_1():
     done = run("models.py:twins", "--on", "bf16")
     assert done.returncode == 1 and "same is the id of several cases" in done.stdout
@@ -138,6 +171,18 @@ def test_an_interrupted_run_resumes_unless_the_code_changed(folder, stop, edited
     assert state.strip()[:1] in (b"", b"Z")
 
 
+def test_an_edit_is_noticed_in_a_project_under_pythons_prefix(folder, monkeypatch):
+    """As /usr/src/app is, or a project that is its own virtual environment."""
+    objects.named("models.py:plain")
+    monkeypatch.setattr(sys, "prefix", str(folder))
+    with pytest.raises(KeyboardInterrupt), journal("sweep", fresh=False) as kept:
+        kept.add(Result("Good/sin", "bf16", "pass"))
+        raise KeyboardInterrupt
+    (folder / "models.py").write_text(SUITE + "# edited\n")
+    with journal("sweep", fresh=False) as kept:
+        assert not kept.finished
+
+
 def test_on_a_cluster(folder):
     from distributed import LocalCluster
 
@@ -147,6 +192,10 @@ def test_on_a_cluster(folder):
     ) as cluster:
         report = sweep(f"{folder}/fleet.py:mixed", on="fp16", cluster=cluster.scheduler_address)
         assert len(cluster.scheduler.workers) == 2
+        (table := folder / "parity.md").write_text(KNOWN.format("xpu:99"))
+        options = {"table": table, "update": True, "cluster": cluster.scheduler_address}
+        absent = sweep(f"{folder}/fleet.py:mixed", on="xpu:99", only="Good", **options)
+    assert absent.exit_code == 2 and table.read_text() == KNOWN.format("xpu:99")
     assert [r.status for r in report.results] == ["pass", "fail", "fail", "fail", "error"]
     assert report.results[3].culprit.op == "pow"
 

@@ -16,12 +16,14 @@ from loky.backend import get_context
 
 from torchparity.core import process
 from torchparity.core.case import Case
-from torchparity.core.errors import UsageError, one_line
+from torchparity.core.errors import Uncheckable, UsageError, one_line
 from torchparity.core.pickling import dumps, loads
 from torchparity.core.result import Result
 from torchparity.verdict.request import Request
 from torchparity.verdict.supervise import BROKEN, GRACE, with_culprit
 
+ABSENT = "the target cannot run here: "
+"""Begins the reason of a skip that says nothing about the case."""
 _CASES_PER_WORKER = 2500
 """Then it is replaced, with whatever torch's tracers have cached in it."""
 
@@ -120,9 +122,22 @@ def _run(job: Job) -> list[Result]:
     from torchparity.verdict.run import run
 
     try:
-        return run(job.request, list(job.targets), lambda *_: None)
+        results = run(job.request, list(job.targets), lambda *_: None)
+        return [_marked_if_absent(result, job.request) for result in results]
     except UsageError as error:
         status, reason = "skip", BROKEN + str(error).partition("\n")[0]
     except Exception as error:
         status, reason = "error", f"the check itself raised {one_line(error)}"
     return [Result(job.request.subject, name, status, reason) for name in job.targets]  # type: ignore[arg-type]
+
+
+def _marked_if_absent(result: Result, request: Request) -> Result:
+    """Only the worker can tell: it may be on another machine, or its compiler may not work."""
+    from torchparity.targets import names
+
+    if result.status == "skip":
+        try:
+            names.parse(result.target, request.options).way.prepare()
+        except Uncheckable as lack:
+            return replace(result, reason=f"{ABSENT}{lack}")
+    return result

@@ -3,12 +3,17 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 from torchparity.core.case import Case
 from torchparity.core.errors import UsageError
+from torchparity.core.limits import SWEEP_TIMEOUT
+from torchparity.core.result import Problem
+from torchparity.verdict.request import Request
 
 
 class Suite:
@@ -34,65 +39,91 @@ class Suite:
         self.source, self.on, self.table, self.options = cases, on, table, options
         self.only = [only] if isinstance(only, str) else list(only)
 
-    def everything(self) -> list[Case]:
-        """Before `only`. The cases of a named source are rebuilt by name in each worker."""
-        if isinstance(self.source, Suite):
-            return self.source.everything()
-        if self.source is None or isinstance(self.source, str):
-            listed = _named(self.source)
-            return [
-                Case(case.id, partial(_build, self.source, i, case.id))
-                for i, case in enumerate(listed)
-            ]
-        return _cases(self.source)
-
-    def cases(self) -> list[Case]:
-        cases = self.source.cases() if isinstance(self.source, Suite) else self.everything()
-        if not cases:
+    def listing(self) -> "Listing":
+        whole = (
+            _by_name(self.source) if isinstance(self.source, str | None) else _listing(self.source)
+        )
+        if not whole.cases:
             raise UsageError("the suite has no cases")
         for glob in self.only:
-            if not any(matches(case, [glob]) for case in cases):
-                raise UsageError(f"no case or group matches {glob!r}; the first is {cases[0].id}")
-        return [case for case in cases if not self.only or matches(case, self.only)]
+            if not any(_matches(case, [glob]) for case in whole.cases):
+                first = whole.cases[0].id
+                raise UsageError(f"no case or group matches {glob!r}; the first is {first}")
+        cases = [case for case in whole.cases if not self.only or _matches(case, self.only)]
+        return replace(whole, cases=cases, options=whole.options | self.options)
+
+    def cases(self) -> list[Case]:
+        return self.listing().cases
 
 
-def matches(case: Case, globs: Iterable[str]) -> bool:
+@dataclass(frozen=True)
+class Listing:
+    """What a suite holds at one moment, with what the suites inside it add."""
+
+    cases: list[Case]
+    sizes: Counter[str]
+    """The number of cases in each group, before any `only`."""
+    options: dict[str, Any]
+
+    @property
+    def duplicates(self) -> list[Problem]:
+        counts = Counter(case.id for case in self.cases)
+        return [
+            Problem(name, "", "is the id of several cases") for name in counts if counts[name] > 1
+        ]
+
+    @property
+    def whole_groups(self) -> set[str]:
+        chosen = Counter(case.group for case in self.cases)
+        return {group for group in chosen if chosen[group] == self.sizes[group]}
+
+    def request(self, **options: Any) -> Request:
+        """For any of the cases. These options outrank the suite's own."""
+        return Request(None, **{"timeout": SWEEP_TIMEOUT} | self.options | options)
+
+
+def _matches(case: Case, globs: Iterable[str]) -> bool:
     return any(fnmatchcase(name, glob) for glob in globs for name in (case.id, case.group))
 
 
-def duplicates(cases: list[Case]) -> list[str]:
-    return [name for name, count in Counter(case.id for case in cases).items() if count > 1]
-
-
-@cache
-def _named(source: str | None) -> list[Case]:
+def _named(source: str | None) -> Listing:
     from torchparity.load import objects
 
     if source is None:
         from torchparity import catalog
 
-        return catalog.cases()
+        return _listing(catalog.cases())
     value = objects.named(source)
     with objects.users_code(f"listing {source}"):
-        return _cases(value() if callable(value) else value)
+        return _listing(value() if callable(value) else value)
+
+
+def _by_name(source: str | None) -> Listing:
+    """With cases that each worker builds from its own copy of the source."""
+    listing = _named(source)
+    cases = [Case(c.id, partial(_build, source, i, c.id)) for i, c in enumerate(listing.cases)]
+    return replace(listing, cases=cases)
+
+
+_in_worker = cache(_named)
+"""A worker serves one sweep. The caller may edit the file and sweep again, so it keeps nothing."""
 
 
 def _build(source: str | None, position: int, name: str) -> Any:
-    listed = _named(source)
-    if position < len(listed) and listed[position].id == name:
-        return listed[position].build()
-    for case in listed:
+    listed = _in_worker(source).cases
+    for case in chain(listed[position : position + 1], listed):
         if case.id == name:
             return case.build()
     raise UsageError(f"the worker's copy of the suite has no case {name}")
 
 
-def _cases(value: Any) -> list[Case]:
+def _listing(value: Any) -> Listing:
     if isinstance(value, Suite):
-        return value.cases()
+        return value.listing()
     if not isinstance(value, Iterable):
         raise UsageError(f"a suite is a dict or a list of cases, not {type(value).__name__}")
-    return [_case(item) for item in (value.items() if isinstance(value, Mapping) else value)]
+    cases = [_case(item) for item in (value.items() if isinstance(value, Mapping) else value)]
+    return Listing(cases, Counter(case.group for case in cases), {})
 
 
 def _case(item: Any) -> Case:

@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,8 @@ from torchparity.core.result import Problem, Result, SweepReport
 from torchparity.core.target import Way
 from torchparity.suites import executors, markdown
 from torchparity.suites.journal import journal, turn_at
-from torchparity.suites.pool import Job, cores
-from torchparity.suites.suite import Suite, duplicates
+from torchparity.suites.pool import ABSENT, Job, cores
+from torchparity.suites.suite import Suite
 from torchparity.suites.table import Table
 from torchparity.targets import names, words
 from torchparity.verdict.request import Request
@@ -37,12 +37,12 @@ def sweep(
     cluster: str | None = None,
     fresh: bool = False,
     progress: Callable[[int, int], None] | None = None,
-    timeout: float = SWEEP_TIMEOUT,
     **options: Any,
 ) -> SweepReport:
     """Check every case of a suite, by default the torch.nn catalogue, in worker processes.
 
-    `suite` is a `Suite` or what one takes. Other keywords go to `check`. See docs/sweep.md.
+    `suite` is a `Suite` or what one takes. Other keywords go to `check`, and outrank the suite's
+    own; `timeout` is for each case on each target. See docs/sweep.md.
 
     >>> report = sweep(on="sim", only="Softplus", workers=1)
     >>> report.ok and len(report.results) > 1
@@ -52,52 +52,57 @@ def sweep(
         raise UsageError("update needs a table to write")
     if workers is not None and (workers < 1 or cluster):
         raise UsageError("workers must be at least 1, and cannot be given with a cluster")
-    inherited = suite.options if isinstance(suite, Suite) else {}
-    request = Request(None, **{"timeout": timeout, **inherited, **options})
-    Tolerance.given(request.rtol, request.atol)
+    if isinstance(suite, str):  # the command line passes every option, chosen or not
+        defaults = vars(Request(None, timeout=SWEEP_TIMEOUT))
+        options = dict(kv for kv in options.items() if kv not in defaults.items())
     chosen, targets = Suite(suite, only=only), words.split(on)
     with world.preserved():
-        cases = chosen.cases()
+        listing = chosen.listing()
         lacks = {target: lack for target in targets if (lack := names.lack(target)) and not cluster}
+    request = listing.request(**options)
+    Tolerance.given(request.rtol, request.atol)
     path = None if table is None else Path(table).expanduser()
     if path:
         _table(path, update).validate(targets)
         if update:
             files.require_writable(path)
 
-    problems = [Problem(name, "", "is the id of several cases") for name in duplicates(cases)]
-    cases = list({case.id: case for case in cases}.values())
+    cases = list({case.id: case for case in listing.cases}.values())
     runnable = [target for target in targets if target not in lacks]
     ways = [] if cluster else _prepared(runnable, request)
     fresh = fresh or any(way.twin or way.fixed for way in ways)  # their files may have changed
     found, notes = _run(cases, runnable, request, chosen, workers, cluster, fresh, progress)
     results = [
-        found.get((case.id, target)) or Result(case.id, target, "skip", lacks[target])
+        found.get((case.id, target)) or Result(case.id, target, "skip", ABSENT + lacks[target])
         for case in cases
         for target in targets
     ]
-    incomplete = bool(lacks) or any(result.reason.startswith(BROKEN) for result in results)
-    if path is None:
-        return SweepReport(results, problems, False, incomplete, notes)
+    incomplete = any(result.reason.startswith((ABSENT, BROKEN)) for result in results)
+    report = SweepReport(results, listing.duplicates, False, incomplete, notes)
+    return _against_table(report, path, update, listing.whole_groups) if path else report
 
+
+def _against_table(report: SweepReport, path: Path, update: bool, whole: set[str]) -> SweepReport:
     # A target that cannot run here says nothing about the table.
-    ran = [result for result in results if result.target not in lacks]
+    absent = [result for result in report.results if result.reason.startswith(ABSENT)]
+    ran = [result for result in report.results if not result.reason.startswith(ABSENT)]
+    notes = list(report.notes)
     if update:
-        sizes, run = (Counter(c.group for c in group) for group in (chosen.everything(), cases))
         try:
             with turn_at(path):
                 parity = _table(path, update)
-                parity.update(ran, {group for group in run if run[group] == sizes[group]})
+                parity.update(ran, whole)
                 parity.document.write(path)
         except UsageError as error:  # which must not cost the results
-            return SweepReport(results, problems, False, True, [*notes, f"Not updated: {error}."])
+            return replace(report, incomplete=True, notes=[*notes, f"Not updated: {error}."])
         notes.append(f"Updated {path}.")
     else:
         parity = _table(path, update)  # read again: it may have been edited meanwhile
-    problems += parity.repeated_rows()
+    problems = report.problems + parity.repeated_rows()
     problems += [Problem(r.subject, r.target, why) for r in ran if (why := parity.disagreement(r))]
+    lacks = {result.target: result.reason.removeprefix(ABSENT) for result in absent}
     notes += [f"{target} was not checked: {lack}" for target, lack in lacks.items()]
-    return SweepReport(results, problems, True, bool(lacks), notes)
+    return SweepReport(report.results, problems, True, bool(absent), notes)
 
 
 def _prepared(targets: list[str], request: Request) -> list[Way]:
