@@ -211,3 +211,27 @@ def test_what_a_real_module_assigns_lasts_only_for_the_call(context):
         assert model(MetaTensor(torch.ones(2, 4))).shape == (6, 4)
     assert inner.past is past and inner.last is None and not hasattr(inner, "new")
     assert model(torch.ones(2, 4)).sum() == 16
+
+
+@pytest.mark.parametrize("context", [contextlib.nullcontext, MetaTensorMode])
+def test_state_in_tuples_and_lists_lasts_only_for_the_call(context):
+    class Streaming(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.state, self.outputs, self.calls = torch.nn.LSTM(4, 3), None, [], []
+
+        def forward(self, x):
+            y, self.state = self.lstm(x, self.state)
+            self.outputs.append(y)
+            self.named = {"last": y}
+            self.calls.append(len(x))
+            return torch.cat(self.outputs)
+
+    model = Streaming()
+    outputs = model.outputs
+    for _ in range(2):
+        with context():
+            assert model(MetaTensor(torch.ones(2, 4))).shape == (2, 3)
+    assert model.state is None and not hasattr(model, "named") and model.calls == [2, 2]
+    assert model.outputs is outputs and not outputs
+    assert type(model(torch.ones(2, 4))) is torch.Tensor

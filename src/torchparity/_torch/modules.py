@@ -15,6 +15,11 @@ def unset_buffers(module: nn.Module) -> list[str]:
     return [name for name, buffer in module._buffers.items() if buffer is None]
 
 
+def assigned_in(module: nn.Module, name: str) -> dict[str, Any]:
+    """Where a tensor that is assigned to this name goes."""
+    return module._buffers if name in module._buffers else vars(module)
+
+
 def uncompiled(model: Any) -> Any:
     """What `torch.compile` wrapped, or else the model itself."""
     return getattr(model, "_orig_mod", model)

@@ -17,6 +17,7 @@ from torchparity._torch.meta_tensors import (
     without_torch_function,
 )
 from torchparity.meta import follow, memo
+from torchparity.meta.assignments import watch_containers
 from torchparity.meta.memo import PLANS
 from torchparity.meta.plan import (
     FRESH,
@@ -112,6 +113,8 @@ def _extend(key: list[Any], arg: Any) -> bool:
     elif kind is Parameter or kind is torch.Tensor:
         with without_torch_function():
             key.append(layout_of(arg))
+            if kind is Parameter:
+                watch_containers(MetaTensor)
     elif isinstance(arg, MetaTensor):
         key.append(arg._layout)
         return arg._known is None
