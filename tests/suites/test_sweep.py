@@ -63,6 +63,11 @@ def run(*words):
     return subprocess.run(command(*words), capture_output=True, text=True, timeout=300)
 
 
+def has_ended(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True).stdout
+    return state.strip()[:1] in (b"", b"Z")
+
+
 def statuses(report):
     return {(result.subject, result.target): result.status for result in report.results}
 
@@ -88,6 +93,18 @@ def test_a_crash_or_hang_costs_one_case_on_one_target():
     errors = {r.subject: r.reason for r in report.results if r.status != "pass"}
     assert errors == {"crash": "crashed with SIGSEGV", "hang": "timed out"}
     assert {statuses(report)[name, "bf16"] for name in errors} == {"pass"}
+
+
+def test_what_a_case_started_ends_with_its_worker(folder):
+    def starts_and_crashes(x):
+        if x.dtype == torch.float16:
+            with open("started", "a") as log:
+                print(subprocess.Popen(["sleep", "60"]).pid, file=log, flush=True)
+            signal.raise_signal(signal.SIGKILL)
+        return x
+
+    assert sweep({"case": (starts_and_crashes, torch.ones(2))}, on="fp16").exit_code == 1
+    assert has_ended((folder / "started").read_text().split()[0])
 
 
 def test_cases_in_memory_a_broken_one_and_an_absent_target():
@@ -167,8 +184,7 @@ def test_an_interrupted_run_resumes_unless_the_code_changed(folder, stop, edited
     done = run(*words)
     assert done.returncode == 0 and ("Resumed: 2 results" in done.stdout) != edited
     assert log.read_text().split()[::2] == (["first", "second", "last"] if edited else ["last"])
-    state = subprocess.run(["ps", "-o", "stat=", "-p", worker], capture_output=True).stdout
-    assert state.strip()[:1] in (b"", b"Z")
+    assert has_ended(worker)
 
 
 def test_an_edit_is_noticed_in_a_project_under_pythons_prefix(folder, monkeypatch):

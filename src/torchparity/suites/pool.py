@@ -19,6 +19,7 @@ from torchparity.core.case import Case
 from torchparity.core.errors import Uncheckable, UsageError, one_line
 from torchparity.core.pickling import dumps, loads
 from torchparity.core.result import Result
+from torchparity.cpp import children
 from torchparity.verdict.request import Request
 from torchparity.verdict.supervise import BROKEN, GRACE, with_culprit
 
@@ -111,6 +112,7 @@ def _start_worker(parent: int, threads: int, verbose: bool) -> None:
             time.sleep(0.5)
 
     process.become_worker(wait_for_parent, quiet=not verbose)
+    children.bind_own_group()  # Pebble ends only the worker itself
     import torch
 
     import torchparity.verdict.run  # noqa: F401 (before the first case's clock starts)
