@@ -53,7 +53,6 @@ _TWINS = {
 }
 _BIASED: Axes = {"bias": ON, **SHAPES}
 _AFFINE: Axes = {"affine": ON, **LAYOUT}
-_EPS: Axes = {"eps": (1e-5, 0.1)}
 _SPACE = {2: (4, 5), 3: (3, 4, 5)}
 
 
@@ -134,17 +133,17 @@ ENTRIES = [
     ),
     Entry("F.normalize", {"p": (2.0, 1.0), "dim": (1, -1), "eps": (1e-12, 2.0)}, randn(3, 4)),
     Entry("F.pdist", {"p": (2.0, 1.0, 3.0)}, lambda v: (normal(4, 3),)),
-    Entry("F.batch_norm", {"training": (True,), **_EPS}, _batch_norm, _AFFINE),
-    Entry("F.instance_norm", _EPS, _batch_norm, _AFFINE),
+    Entry("F.batch_norm", {"training": (True,), **norms.EPS}, _batch_norm, _AFFINE),
+    Entry("F.instance_norm", norms.EPS, _batch_norm, _AFFINE),
     Entry(
         "F.group_norm",
-        {"num_groups": (2, 1), **_EPS},
+        {"num_groups": (2, 1), **norms.EPS},
         lambda v: (*norms.shifted(2)(v), _affine(v, CHANNELS)),
         _AFFINE,
     ),
     Entry(
         "F.layer_norm",
-        {"normalized_shape": ((5,),), **_EPS},
+        {"normalized_shape": ((5,),), **norms.EPS},
         lambda v: (*norms.shifted(1)(v), _affine(v, 5)),
         _AFFINE,
     ),

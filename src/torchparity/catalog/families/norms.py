@@ -8,10 +8,10 @@ from torchparity.catalog.families.convolutions import DIMS, image_shapes
 from torchparity.catalog.tensors import CHANNELS, normal
 
 _SPACE = {1: (5,), 2: (3, 5), 3: (2, 3, 5)}
-_EPS: Axes = {"eps": (1e-5, 0.1)}
+EPS: Axes = {"eps": (1e-5, 0.1)}
 _FEATURES: Axes = {"num_features": (CHANNELS,)}
 _BATCH_NORM: Axes = {
-    **_EPS,
+    **EPS,
     "momentum": (0.1, 0.7, None),
     "affine": ON,
     "track_running_stats": ON,
@@ -23,7 +23,7 @@ _INSTANCE_NORM: Axes = {
     "affine": FLAG,
     "track_running_stats": FLAG,
 }
-_LAZY: Axes = {**_EPS, "affine": ON, "track_running_stats": ON}
+_LAZY: Axes = {**EPS, "affine": ON, "track_running_stats": ON}
 _RESPONSE: Axes = {"size": (3, 2), "alpha": (0.5, 2.0), "beta": (0.75, 0.5), "k": (1.0, 2.0)}
 
 
@@ -72,7 +72,7 @@ ENTRIES = [
         {
             "num_groups": (2, 1, CHANNELS),
             "num_channels": (CHANNELS,),
-            **_EPS,
+            **EPS,
             "affine": ON,
             "bias": ON,
         },
@@ -83,7 +83,7 @@ ENTRIES = [
     ),
     Entry(
         "LayerNorm",
-        {"normalized_shape": (5, (CHANNELS, 5)), **_EPS, "elementwise_affine": ON, "bias": ON},
+        {"normalized_shape": (5, (CHANNELS, 5)), **EPS, "elementwise_affine": ON, "bias": ON},
         shifted(1),
         SHAPES,
     ),

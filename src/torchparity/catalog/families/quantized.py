@@ -11,14 +11,13 @@ from torchparity.catalog.entry import BATCH, FLAG, LAYOUT, Axes, Entry, Made, Va
 from torchparity.catalog.families import attention, recurrent
 from torchparity.catalog.families.convolutions import DIMS, image, small_convolution
 from torchparity.catalog.families.linear import LINEAR, TABLE, bags, features, tokens
-from torchparity.catalog.families.norms import shifted
+from torchparity.catalog.families.norms import EPS, shifted
 from torchparity.catalog.families.simulated import LINEAR_, two_images
 from torchparity.catalog.quantizing import OnOneDNN, Quantized, quantized, ranged, weighted
 from torchparity.catalog.tensors import CHANNELS, normal, positive
 
 _RANGE: Axes = {"scale": (0.04,), "zero_point": (128,)}
 _OUTPUT_RANGE: Axes = {"output_scale": (0.04,), "output_zero_point": (128,)}
-_EPS: Axes = {"eps": (1e-5, 0.1)}
 _WEIGHTS: Axes = {"weights": ("per_tensor", "per_channel"), **LAYOUT}
 _VALUES = randn(CHANNELS, 6, scale=2)
 _NO_ONEDNN = "" if "onednn" in torch.backends.quantized.supported_engines else "it needs oneDNN"
@@ -43,7 +42,7 @@ def _normalizing(size: int) -> Axes:
         "weight": (Made("weight", lambda: nn.Parameter(positive(size))),),
         "bias": (Made("bias", lambda: nn.Parameter(normal(size))),),
         **_RANGE,
-        **_EPS,
+        **EPS,
     }
 
 
@@ -56,7 +55,7 @@ def _dimensioned(dims: int) -> Iterator[Entry]:
     yield Entry(f"ao.intrinsic.quantized.ConvReLU{dims}d", small, inputs, finish=_static)
     yield Entry(f"ao.quantized.dynamic.Conv{dims}d", grouped, inputs, finish=weighted)
     yield Entry(f"ao.quantized.dynamic.ConvTranspose{dims}d", small, inputs, finish=weighted)
-    channels: Axes = {"num_features": (CHANNELS,), **_EPS}
+    channels: Axes = {"num_features": (CHANNELS,), **EPS}
     norms: dict[str, Axes] = {
         "quantized.InstanceNorm": {**channels, **_normalizing(CHANNELS), "affine": (True,)}
     }
@@ -87,7 +86,6 @@ _POINTWISE: dict[str, Axes] = {
     "Sigmoid": _OUTPUT_RANGE,
     "Softmax": {"dim": (-1, 1), "scale": (1 / 256,), "zero_point": (0,)},
 }
-_STATEFUL: Axes = {**recurrent.STATE, **LAYOUT}
 _SAME_SIZE: Axes = {**small_convolution(2), "kernel_size": (3,), "stride": (1,), "padding": (1,)}
 # Its `dtype` is the type to quantise to, and no factory argument, so it goes by position.
 _TYPES = (
@@ -157,15 +155,17 @@ ENTRIES = [
     Entry("ao.quantized.dynamic.Linear", LINEAR_, features, _WEIGHTS, finish=weighted),
     Entry("ao.intrinsic.quantized.dynamic.LinearReLU", LINEAR, features, _WEIGHTS, finish=weighted),
     *(
-        Entry(f"ao.quantized.dynamic.{name}Cell", recurrent.CELL, recurrent.step, _STATEFUL)
+        Entry(
+            f"ao.quantized.dynamic.{name}Cell", recurrent.CELL, recurrent.step, recurrent.STATEFUL
+        )
         for name in ("RNN", "GRU", "LSTM")
     ),
-    Entry("ao.quantized.dynamic.GRU", recurrent.LAYERS, recurrent.sequence, _STATEFUL),
+    Entry("ao.quantized.dynamic.GRU", recurrent.LAYERS, recurrent.sequence, recurrent.STATEFUL),
     # Its kernel demands biases.
     Entry(
         "ao.quantized.dynamic.LSTM",
         {**recurrent.LAYERS, "bias": (True,)},
         recurrent.sequence,
-        _STATEFUL,
+        recurrent.STATEFUL,
     ),
 ]

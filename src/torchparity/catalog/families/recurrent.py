@@ -12,6 +12,7 @@ from torchparity.catalog.tensors import normal
 CELL: Axes = {"input_size": (3,), "hidden_size": (5,), "bias": ON}
 LAYERS: Axes = {**CELL, "num_layers": (1, 2), "batch_first": FLAG, "bidirectional": FLAG}
 STATE: Axes = {"initial_state": FLAG}
+STATEFUL: Axes = {**STATE, **LAYOUT}
 _NONLINEARITY: Axes = {"nonlinearity": ("tanh", "relu")}
 _STACK: Axes = {**LAYERS, "dropout": (0.0, 0.3)}
 _CALL: Axes = {**STATE, **PHASE, "batch": ("batched", "unbatched", "packed"), **LAYOUT}

@@ -109,7 +109,6 @@ _CONV_ADD: Axes = {
     "conv": _part(lambda: nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1)),
     "add": _part(lambda: torch.add),
 }
-_STATEFUL: Axes = {**recurrent.STATE, **LAYOUT}
 _CELL: Axes = {**recurrent.CELL, **_qparams_dict("")}
 _STACK: Axes = {
     **recurrent.LAYERS,
@@ -145,7 +144,7 @@ ENTRIES = [
         "ao.quantizable.LSTMCell",
         {"input_dim": (3,), "hidden_dim": (5,), "bias": ON, "split_gates": FLAG},
         recurrent.step,
-        _STATEFUL,
+        recurrent.STATEFUL,
     ),
     Entry(
         "ao.quantizable.LSTM",
@@ -164,11 +163,11 @@ ENTRIES = [
     Entry("ao.quantized.reference.Embedding", {**_PADDED, **_qparams(5)}, tokens),
     Entry("ao.quantized.reference.EmbeddingBag", {**_BAG, **_qparams(5)}, bags),
     *(
-        Entry(f"ao.quantized.reference.{name}Cell", _CELL, recurrent.step, _STATEFUL)
+        Entry(f"ao.quantized.reference.{name}Cell", _CELL, recurrent.step, recurrent.STATEFUL)
         for name in ("RNN", "GRU", "LSTM")
     ),
     *(
-        Entry(f"ao.quantized.reference.{name}", _STACK, recurrent.sequence, _STATEFUL)
+        Entry(f"ao.quantized.reference.{name}", _STACK, recurrent.sequence, recurrent.STATEFUL)
         for name in ("GRU", "LSTM")
     ),
 ]
