@@ -79,7 +79,7 @@ class Listing:
 
     def request(self, **options: Any) -> Request:
         """For any of the cases. These options outrank the suite's own."""
-        return Request(None, **{"timeout": SWEEP_TIMEOUT} | self.options | options)
+        return Request(None, **{"timeout": SWEEP_TIMEOUT, **self.options, **options})
 
 
 def _matches(case: Case, globs: Iterable[str]) -> bool:
