@@ -1,12 +1,15 @@
 """Models that are too large to copy, or to check at all."""
 
+import gc
+
 import pytest
 import torch
 from kit import Apply, blamed, on_its_own, passes, result
 from torch import nn
 
 from torchparity import UsageError, check
-from torchparity.core import copying
+from torchparity.core import copying, world
+from torchparity.core.reference import Reference
 from torchparity.verdict import memory, plan
 
 
@@ -109,3 +112,16 @@ def test_the_reference_on_a_device():
 def test_a_reference_that_is_not_here():
     with pytest.raises(UsageError, match="must be a device"):
         check(torch.sin, torch.ones(2), on="bf16", reference="onnx")
+
+
+def test_no_run_waits_for_the_garbage_collector():
+    def held():
+        sized = (o for o in gc.get_objects() if type(o) is torch.Tensor and o.shape == (7, 13))
+        return sum(1 for _ in sized) + sum(type(o) is Reference for o in gc.get_objects())
+
+    model, x = Apply(lambda self, x: [self.fc(x)], fc=nn.Linear(5, 13)), torch.randn(7, 5)
+    gc.collect()
+    before = held()
+    with world.without_collections():
+        passes(model, x, on="bf16")
+        assert held() == before

@@ -16,27 +16,35 @@ WARM_UP = 10
 SWEEP_TIMEOUT = 600
 """The default number of seconds for one case on one target."""
 
+Children = Callable[[Any], Collection[Any]]
 
-def require_bounded(root: Any, children: Callable[[Any], Collection[Any]], what: str) -> None:
+
+def require_bounded(root: Any, children: Children, what: str) -> None:
     """Refuse a tree that is too deep or too large. A shared part counts each time it is reached.
 
     Each part is visited once, so a small graph that unfolds into a huge tree is refused at once.
     """
-    known: dict[int, tuple[int, int, Any]] = {}  # the part is kept so that its id stays its own
+    _extent(root, 0, children, what, {})
 
-    def extent(part: Any, depth: int) -> tuple[int, int, Any]:
-        if id(part) not in known:
-            if not (inner := children(part)):
-                return 0, 1, part
-            known[id(part)] = 0, 1, part  # where a cycle ends
-            _require(depth + 1, len(inner), what)
-            heights, sizes, _ = zip(*[extent(child, depth + 1) for child in inner], strict=True)
-            known[id(part)] = max(heights) + 1, sum(sizes), part
-        height, size, _ = known[id(part)]
-        _require(depth + height, size, what)
-        return known[id(part)]
 
-    extent(root, 0)
+Extent = tuple[int, int, Any]
+"""A part's height and size, and the part itself, which is kept so that its id stays its own."""
+
+
+def _extent(
+    part: Any, depth: int, children: Children, what: str, known: dict[int, Extent]
+) -> Extent:
+    if id(part) not in known:
+        if not (inner := children(part)):
+            return 0, 1, part
+        known[id(part)] = 0, 1, part  # where a cycle ends
+        _require(depth + 1, len(inner), what)
+        below = [_extent(child, depth + 1, children, what, known) for child in inner]
+        heights, sizes, _ = zip(*below, strict=True)
+        known[id(part)] = max(heights) + 1, sum(sizes), part
+    height, size, _ = known[id(part)]
+    _require(depth + height, size, what)
+    return known[id(part)]
 
 
 def _require(depth: int, size: int, what: str) -> None:

@@ -62,11 +62,15 @@ class Reference:
                         self.written.add(name)
                         seen[f"param.{name}"] = on_cpu(parameter).clone()
 
-    @cached_property
+    @property
     def widened(self) -> "Reference":
         """The reference for a target of lower precision."""
         narrow = self.trial.narrow or self.trial.dtypes & set(HALVES)
-        return Reference(self.trial, wide=True) if narrow and not self._wide else self
+        return self._wide_twin if narrow and not self._wide else self
+
+    @cached_property
+    def _wide_twin(self) -> "Reference":
+        return Reference(self.trial, wide=True)
 
     def repeated(self, index: int) -> Observation:
         """Eager once more."""

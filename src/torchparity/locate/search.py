@@ -11,6 +11,7 @@ from torch import nn
 from torchparity.core.attempt import Rules
 from torchparity.core.errors import one_line, root_cause
 from torchparity.core.judge import Tolerance
+from torchparity.core.loan import weight_bytes
 from torchparity.core.observe import Peek
 from torchparity.core.recorder import Step
 from torchparity.core.result import Culprit
@@ -27,6 +28,7 @@ T = TypeVar("T")
 Extent = Literal["op", "layer", "model"]
 """One op; what one module does itself; or anything that crosses modules."""
 MOST_OF = 0.6
+_BYTES_OF_A_CALL = 1 << 19
 
 
 def suffices(extent: Extent, needed: Extent) -> bool:
@@ -157,7 +159,12 @@ class Search:
         def trial(node: Invocation) -> Trial:
             return node.trial(self._trial)
 
-        return self._asker.each(nodes, trial, lambda node: node.size, self._target)
+        def size(node: Invocation) -> int:
+            # With no capture to share, a large table would only join in its neighbours' runs.
+            weights = weight_bytes(node.module) if self._target.way.op_by_op else 0
+            return node.size + weights // _BYTES_OF_A_CALL
+
+        return self._asker.each(nodes, trial, size, self._target)
 
     def _singles(self, tape: Tape, indices: list[int]) -> Iterator[tuple[int, Answer]]:
         if not self._failure.error:  # only an error can come of a call that returns no tensor
