@@ -219,3 +219,36 @@ def test_on_a_cluster(folder):
 def test_the_catalogue_on_sim():
     report = sweep(on="sim", only=["Conv*", "LSTM", "F.*", "optim.*", "Multihead*"], workers=1)
     assert report.ok and len(report.results) > 300, str(report)
+
+
+def test_a_case_that_loses_the_device_costs_no_other(folder):
+    (folder / "sticky.py").write_text(
+        "import torch\n"
+        "from torchparity.sim.device import KERNELS\n"
+        "def broken(*args):\n"
+        "    KERNELS.update(neg=broken, sin=broken)\n"
+        "    raise RuntimeError('device-side assert triggered')\n"
+        "KERNELS['tanh'] = broken\n"
+        "ops = {'a': torch.sin, 'b': torch.tanh, 'c': torch.sin}\n"
+        "cases = {name: lambda op=op: (op, (torch.rand(4),)) for name, op in ops.items()}\n"
+    )
+    run("sticky.py:cases", "--on", "sim", "--workers", "1", "--json", "report.json")
+    results = json.loads((folder / "report.json").read_text())["results"]
+    assert [result["status"] for result in results] == ["pass", "error", "pass"]
+
+
+def test_an_option_that_is_typed_outranks_the_suites_own(folder):
+    (folder / "strict.py").write_text(
+        "import torch, torchparity\n"
+        "cases = {'a': lambda: (torch.sin, (torch.rand(4),))}\n"
+        "suite = torchparity.Suite(cases, rtol=1e-9, search_time=1e-9)\n"
+    )
+
+    def culprit(*words):
+        run("strict.py:suite", "--on", "bf16", "--json", "report.json", *words)
+        (result,) = json.loads((folder / "report.json").read_text())["results"]
+        assert result["status"] == "fail"
+        return result["culprit"]
+
+    assert culprit() is None
+    assert culprit("--search-time", "300")["op"] == "sin"

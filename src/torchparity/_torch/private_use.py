@@ -22,6 +22,7 @@ def occupy(name: str, module: object) -> None:
         def is_available(self) -> bool:
             return False  # or it would become `torch.accelerator`, and break `pin_memory`
 
+    vars(module)["_is_in_bad_fork"] = lambda: False  # which `torch.manual_seed` asks
     backend_registration._setup_privateuseone_for_python_backend(name, module, Hooks())
 
 

@@ -21,9 +21,9 @@ Atol = Annotated[float | None, option("X", "A fixed absolute tolerance.")]
 Ignore = Annotated[
     list[str] | None, option("GLOB", "Accept a known difference by name, such as 'grad.*'.")
 ]
-Seed = Annotated[int, option("N", "The seed of all generated values.")]
+Seed = Annotated[int | None, option("N", "The seed of all generated values.")]
 SearchTime = Annotated[
-    float, Option(metavar="SECONDS", help="The time allowed to find each culprit.")
+    float | None, Option(metavar="SECONDS", help="The time allowed to find each culprit.")
 ]
 Json = Annotated[Path | None, option("FILE", "Also write the report as JSON.")]
 Junit = Annotated[Path | None, option("FILE", "Also write the report as JUnit XML.")]

@@ -1,5 +1,6 @@
 """`torchparity sweep`."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,9 @@ from typer import Argument, Option
 from torchparity.cli import options
 from torchparity.cli.options import option
 from torchparity.core.limits import SWEEP_TIMEOUT
+from torchparity.verdict.request import Request
+
+_OF_A_CHECK = {field.name for field in fields(Request)}
 
 
 def sweep(
@@ -32,11 +36,12 @@ def sweep(
     rtol: options.Rtol = None,
     atol: options.Atol = None,
     ignore: options.Ignore = None,
-    seed: options.Seed = 0,
+    seed: options.Seed = None,
     timeout: Annotated[
-        float, Option(metavar="SECONDS", help="The time allowed to each case on each target.")
-    ] = SWEEP_TIMEOUT,
-    search_time: options.SearchTime = 300,
+        float | None,
+        option("SECONDS", f"The time for each case on each target; {SWEEP_TIMEOUT} by default."),
+    ] = None,
+    search_time: options.SearchTime = None,
     json: options.Json = None,
     junit: options.Junit = None,
     html: options.Html = None,
@@ -47,6 +52,9 @@ def sweep(
 
     With --table, exits 0 if the results agree with it and 1 if they do not.
     """
+    # Only these outrank a suite's own options.
+    given = ((name, value) for name, value in locals().items() if name in _OF_A_CHECK)
+    chosen = {name: value for name, value in given if value is not None and value is not False}
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -70,17 +78,7 @@ def sweep(
             workers=workers,
             cluster=cluster,
             fresh=fresh,
-            no_grad=no_grad,
-            stress=stress,
-            provider=provider,
-            repro=repro,
-            rtol=rtol,
-            atol=atol,
-            ignore=ignore or (),
-            seed=seed,
-            timeout=timeout,
-            search_time=search_time,
-            verbose=verbose,
             progress=lambda done, total: bar.update(task, completed=done, total=total),
+            **chosen,
         )
     output.finish(report, json, junit, html, show)

@@ -11,9 +11,10 @@ from typing import Any
 
 import torch
 
+from torchparity.core import children
 from torchparity.core.errors import Uncheckable
 from torchparity.core.process import cause_of_exit
-from torchparity.cpp import children, wire
+from torchparity.cpp import wire
 from torchparity.cpp.errors import CppCrash, CppError, CppMisfit, with_symbols_explained
 
 _ERRORS = {"raised": CppError, "misfit": CppMisfit, "unsupported": Uncheckable}

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import torch
 
+from torchparity.core import children
 from torchparity.core.errors import Uncheckable
-from torchparity.cpp import cache, children, headers
+from torchparity.cpp import cache, headers
 from torchparity.cpp.errors import first_error
 
 NATIVE = Path(__file__).with_name("native")

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import nn
 
+from torchparity._torch.modules import submodules
 from torchparity.core import copying, limits, world
 from torchparity.core.errors import UsageError
 from torchparity.core.stores import Stores
@@ -63,7 +64,7 @@ class Subject:
 
 def _require_bounded(model: Callable[..., Any]) -> None:
     def children(module: nn.Module) -> list[nn.Module]:
-        return [child for child in module._modules.values() if child is not None]
+        return [child for child in submodules(module).values() if child is not None]
 
     for part in copying.captured(model).values():
         if isinstance(part, nn.Module):

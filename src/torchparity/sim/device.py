@@ -97,6 +97,5 @@ def _module() -> types.ModuleType:
         get_rng_state=lambda device=None: torch.get_rng_state(),
         set_rng_state=lambda state, device=None: torch.set_rng_state(state),
         get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
-        _is_in_bad_fork=lambda: False,
     )
     return module

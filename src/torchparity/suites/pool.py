@@ -14,12 +14,11 @@ import pebble
 from loky import cpu_count
 from loky.backend import get_context
 
-from torchparity.core import process
+from torchparity.core import children, process
 from torchparity.core.case import Case
 from torchparity.core.errors import Uncheckable, UsageError, one_line
 from torchparity.core.pickling import dumps, loads
 from torchparity.core.result import Result
-from torchparity.cpp import children
 from torchparity.verdict.request import Request
 from torchparity.verdict.supervise import BROKEN, GRACE, with_culprit
 
@@ -27,6 +26,9 @@ ABSENT = "the target cannot run here: "
 """Begins the reason of a skip that says nothing about the case."""
 _CASES_PER_WORKER = 2500
 """Then it is replaced, with whatever torch's tracers have cached in it."""
+_RETIRED = 113
+"""The exit code of a worker that leaves its case to the next, because its device is lost."""
+_device_is_lost = False
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Pool:
             context=get_context("loky"),
         )
         self._pending: set[Future[list[Result]]] = set()
-        self._lock = threading.Lock()
+        self._lock, self._workers = threading.Lock(), workers
 
     def __enter__(self) -> Self:
         return self
@@ -80,7 +82,7 @@ class Pool:
                 future.cancel()
         self._pool.join()
 
-    def run(self, job: Job) -> list[Result]:
+    def run(self, job: Job, refusals: int = 0) -> list[Result]:
         request, start = job.request, time.monotonic()
         patience = request.timeout and request.timeout * len(job.targets) + GRACE
         with self._lock:
@@ -91,6 +93,8 @@ class Pool:
         try:
             results = future.result()
         except (pebble.ProcessExpired, TimeoutError) as death:
+            if getattr(death, "exitcode", None) == _RETIRED and refusals < self._workers:
+                return self.run(job, refusals + 1)
             if len(job.targets) > 1:  # one at a time, to learn which it was
                 return [r for t in job.targets for r in self.run(replace(job, targets=(t,)))]
             expired = isinstance(death, pebble.ProcessExpired)
@@ -123,14 +127,32 @@ def _start_worker(parent: int, threads: int, verbose: bool) -> None:
 def _run(job: Job) -> list[Result]:
     from torchparity.verdict.run import run
 
+    global _device_is_lost
+    if _device_is_lost:
+        os._exit(_RETIRED)
     try:
         results = run(job.request, list(job.targets), lambda *_: None)
+        errors = (result.target for result in results if result.status == "error")
+        _device_is_lost = any(_is_lost(target, job.request) for target in errors)
         return [_marked_if_absent(result, job.request) for result in results]
     except UsageError as error:
         status, reason = "skip", BROKEN + str(error).partition("\n")[0]
     except Exception as error:
         status, reason = "error", f"the check itself raised {one_line(error)}"
     return [Result(job.request.subject, name, status, reason) for name in job.targets]  # type: ignore[arg-type]
+
+
+def _is_lost(target: str, request: Request) -> bool:
+    """After a failed assertion in a CUDA kernel, every later call in the process raises."""
+    import torch
+
+    from torchparity.targets import names
+
+    try:
+        torch.ones(1).to(names.parse(target, request.options).device).neg().item()
+    except RuntimeError:
+        return True
+    return False
 
 
 def _marked_if_absent(result: Result, request: Request) -> Result:

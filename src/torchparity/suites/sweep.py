@@ -12,7 +12,6 @@ from torchparity.core import files, world
 from torchparity.core.case import Case
 from torchparity.core.errors import Uncheckable, UsageError
 from torchparity.core.judge import Tolerance
-from torchparity.core.limits import SWEEP_TIMEOUT
 from torchparity.core.pickling import dumps
 from torchparity.core.result import Problem, Result, SweepReport
 from torchparity.core.target import Way
@@ -52,9 +51,6 @@ def sweep(
         raise UsageError("update needs a table to write")
     if workers is not None and (workers < 1 or cluster):
         raise UsageError("workers must be at least 1, and cannot be given with a cluster")
-    if isinstance(suite, str):  # the command line passes every option, chosen or not
-        defaults = vars(Request(None, timeout=SWEEP_TIMEOUT))
-        options = dict(kv for kv in options.items() if kv not in defaults.items())
     chosen, targets = Suite(suite, only=only), words.split(on)
     with world.preserved():
         listing = chosen.listing()
