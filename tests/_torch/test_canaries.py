@@ -35,9 +35,9 @@ def test_functions_are_intercepted_and_only_meanwhile():
 
     with autograd.intercepting_functions(handler):
         assert Twice.apply(torch.ones(())) == 2 and seen == [Twice]
-        assert bound(torch.ones(())) == 2
+        assert autograd.rebound(bound)(torch.ones(())) == 2
     Twice.apply(torch.ones(()))
-    assert len(seen) == (2 if torch.__version__ < "2.14" else 1)
+    assert len(seen) == 2
 
 
 def test_what_relus_saved():

@@ -134,3 +134,28 @@ def test_a_size_that_the_graph_fixes_is_an_error():
 def test_examples_with_other_constants_get_their_own_graph():
     found = passes(lambda x, n: x * n, torch.randn(3), 2, inputs=[(torch.randn(3), 5)], on="export")
     assert "captured separately" in found.notes[0]
+
+
+class Rounded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.round()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient
+
+
+rounded = Rounded.apply
+
+
+class BoundLongAgo(nn.Module):
+    def forward(self, x):
+        return rounded(x * 4) / 4
+
+
+def test_a_function_is_named_however_early_its_apply_was_bound():
+    before = rounded
+    found = result(Around(BoundLongAgo()), torch.randn(5, 8), on="export")
+    assert blamed(found) == ("body.1", "Rounded", "backward")
+    assert rounded is before

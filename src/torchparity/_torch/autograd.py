@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from types import BuiltinMethodType
 from typing import Any
 from unittest import mock
 
@@ -76,12 +77,20 @@ def _nodes_behind(outputs: Iterable[torch.Tensor]) -> Iterator[Any]:
             pending.extend(following for following, _ in node.next_functions)
 
 
+def rebound(value: Any) -> Any:
+    """`value`, or today's `apply` if it is one that was bound in C, as since torch 2.14."""
+    owner = value.__self__ if type(value) is BuiltinMethodType else None
+    is_apply = isinstance(owner, type) and issubclass(owner, Function) and value.__name__ == "apply"
+    return value.__self__.apply if is_apply else value
+
+
 @contextmanager
 def intercepting_functions(handler: Callable[..., Any]) -> Iterator[None]:
     """Route each custom `autograd.Function` call through `handler(cls, call, args, kwargs)`.
 
     Function modes do not see these calls. Before torch 2.14 `Function.apply` ends in
     `super().apply`, so a method on its base class also catches callers that bound `apply` earlier.
+    From then on those need `rebound`.
     """
     own = vars(Function)["apply"]
     in_python = isinstance(own, classmethod)

@@ -12,9 +12,10 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from torchparity._torch.autograd import intercepting_functions, version
+from torchparity._torch.autograd import intercepting_functions, rebound, version
 from torchparity.core import copying, loan, nest
 from torchparity.core.sites import Site, current_site
+from torchparity.core.stores import swapped
 
 _WITHOUT_TENSORS = {"__setitem__", "__bool__", "__int__", "__float__", "item", "tolist", "numpy"}
 """Calls that matter although they return no tensor."""
@@ -131,7 +132,12 @@ class CallMode(TorchFunctionMode):
         def leave(_: Any) -> None:
             self._modules.pop()
 
-        with tracking_modules(root, enter, leave), intercepting_functions(self._function), self:
+        with (
+            tracking_modules(root, enter, leave),
+            intercepting_functions(self._function),
+            swapped(root, rebound),
+            self,
+        ):
             yield
 
     def handle(self, func: Any, call: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -8,7 +8,7 @@ import inspect
 import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from torch import nn
 from torchparity.core import copying
 
 _ABSENT = object()
+Store = dict[Any, Any] | type
 Entries = dict[tuple[int, Any], Any]
 """By the number of a store and a key in it."""
 
@@ -25,7 +26,7 @@ class Stores:
     """The globals and class attributes of a module's code, and their dictionaries, as of now."""
 
     def __init__(self, module: nn.Module) -> None:
-        self._stores = list({id(store): store for store in _stores(module)}.values())
+        self._stores = list(_stores(module))
         self._first = [dict(_contents(store)) for store in self._stores]
 
     def take_back(self) -> Entries:
@@ -58,13 +59,28 @@ class Stores:
 
     def _put(self, entries: Entries) -> None:
         for (number, key), value in entries.items():
-            store = self._stores[number]
-            if isinstance(store, type):
-                delattr(store, key) if value is _ABSENT else setattr(store, key, value)
-            elif value is _ABSENT:
-                del store[key]
-            else:
-                store[key] = value
+            _set(self._stores[number], key, value)
+
+
+@contextmanager
+def swapped(root: nn.Module, swap: Callable[[Any], Any]) -> Iterator[None]:
+    """Meanwhile `swap(value)` stands for each attribute and global that the module's code has."""
+    with ExitStack() as stack:
+        for store in [*_stores(root), *map(vars, root.modules())]:
+            for key, value in list(_contents(store).items()):
+                if (other := swap(value)) is not value:
+                    stack.callback(_set, store, key, value)
+                    _set(store, key, other)
+        yield
+
+
+def _set(store: Store, key: Any, value: Any) -> None:
+    if isinstance(store, type):
+        delattr(store, key) if value is _ABSENT else setattr(store, key, value)
+    elif value is _ABSENT:
+        del store[key]
+    else:
+        store[key] = value
 
 
 def _holds_tensors(value: Any) -> bool:
@@ -72,11 +88,11 @@ def _holds_tensors(value: Any) -> bool:
     return any(map(torch.is_tensor, parts if type(value) in (dict, list, tuple) else [value]))
 
 
-def _contents(store: dict[Any, Any] | type) -> Mapping[Any, Any]:
+def _contents(store: Store) -> Mapping[Any, Any]:
     return vars(store) if isinstance(store, type) else store
 
 
-def _stores(root: nn.Module) -> Iterator[dict[Any, Any] | type]:
+def _stores(root: nn.Module) -> Iterator[Store]:
     pending: list[Any] = [*{cls: None for m in root.modules() for cls in type(m).__mro__[:-1]}]
     pending += [vars(root).get("function")]  # of a plain function's wrapper
     seen: set[int] = set()
@@ -93,8 +109,8 @@ def _stores(root: nn.Module) -> Iterator[dict[Any, Any] | type]:
         elif isinstance(value, staticmethod | classmethod):
             pending.append(value.__func__)
         elif isinstance(value, types.FunctionType) and _is_users(inner := inspect.unwrap(value)):
-            yield (function := inner if inspect.isfunction(inner) else value).__globals__
-            pending += copying.named_globals(function).values()
+            function = inner if inspect.isfunction(inner) else value
+            pending += [function.__globals__, *copying.named_globals(function).values()]
 
 
 def _is_users(value: Any) -> bool:
