@@ -122,4 +122,19 @@ def test_only_sizes_that_differ_are_dynamic(sizes, dynamic):
 
 def test_running_statistics_of_a_long_sum_are_no_false_alarm():
     model = nn.Sequential(nn.Conv2d(4, 16, 1), nn.BatchNorm2d(16, momentum=1.0))
-    passes(model, torch.randn(1, 4, 56, 56).relu() + 3, on="compile", no_grad=True, ignore="output")
+    passes(model, torch.randn(1, 4, 56, 56).relu() + 3, on="compile", no_grad=True)
+
+
+def test_a_mean_that_dwarfs_the_spread_is_no_false_alarm():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8))
+    first, *others = (torch.randn(4, 3, 24, 24) + offset for offset in (10, 30, 10, 30))
+    passes(model, first, on="compile", no_grad=True, inputs=[(x,) for x in others])
+
+
+def test_a_wrong_epsilon_still_shows_beside_such_a_mean():
+    def wider_epsilon(node):
+        if node.target is torch.nn.functional.batch_norm:
+            node.args = (*node.args[:-1], 1e-4)
+
+    x = torch.randn(16, 8, 32, 32) + 3
+    assert result(nn.BatchNorm2d(8), x, on=backend(wider_epsilon), no_grad=True).status == "fail"

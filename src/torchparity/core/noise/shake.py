@@ -28,6 +28,8 @@ _ROUNDS = re.compile(
     r"(_backward|_backward_data)?_?"
 )
 _MOST_DRIFT = 128
+_MOST_MEAN_DRIFT = 16
+"""Inductor's mean is up to 13 steps off after 2,000 terms. It sums longer ones in parts."""
 
 
 def _in_lanes(args: Any, part: torch.Tensor, result: Any) -> float:
@@ -85,6 +87,7 @@ class Shake(AtenMode):
             return result
         if name == "native_batch_norm" and (given := named_arguments(op, args, kwargs))["training"]:
             self._move_statistics(given, args, result)
+            self._move_centre(given, args, result)
         if isinstance(result, tuple):
             return tuple(self._moved(part, name, args, result) for part in result)
         moved = self._moved(result, name, args, result)
@@ -98,6 +101,15 @@ class Shake(AtenMode):
         for name, batch in zip(RUNNING_STATISTICS, (mean, scale**-2), strict=True):
             if given[name] is not None and mean.itemsize >= 4:
                 given[name].data.add_(jitter(batch) - batch, alpha=given["momentum"])
+
+    def _move_centre(self, given: dict[str, Any], args: Any, result: Any) -> None:
+        """Eager sums the mean in float64. A float32 one shows where it dwarfs the spread."""
+        output, mean, scale = result
+        if output.itemsize >= 4 and output.numel():
+            drift = min(max(_in_lanes(args, mean, result) / 2, 1), _MOST_MEAN_DRIFT)
+            shift = (Jitter(self._jitter.seed, self._jitter.amplitude * drift)(mean) - mean) * scale
+            shift *= 1 if given["weight"] is None else given["weight"]
+            output.add_(shift.view(-1, *[1] * (output.dim() - 2)))
 
     def _moved(self, part: Any, name: str, args: Any, result: Any) -> Any:
         if not isinstance(part, torch.Tensor) or not part.numel() or part.is_nested:
