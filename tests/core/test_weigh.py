@@ -120,6 +120,13 @@ def test_being_nearer_to_exact_than_eager_passes_with_a_note():
     assert "float64" in passes(residue, torch.randn(8), on="export").notes[0]
 
 
+def test_a_cast_that_the_model_depends_on_is_not_overruled():
+    def residue(x):
+        return x * 0 if torch.compiler.is_exporting() else x - x.bfloat16().float()
+
+    assert result(residue, torch.randn(8), on="export", no_grad=True).status == "fail"
+
+
 def test_float64_computing_another_function_lets_no_fault_through():
     def attend(x, mask):
         return F.gelu((x @ x.mT + mask * -1e9).softmax(-1) @ x)

@@ -2,6 +2,7 @@ import pytest
 import torch
 from kit import Apply, Around, blamed, passes, result
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 def test_state_is_followed_through_every_kind_of_update():
@@ -159,3 +160,19 @@ def test_a_function_is_named_however_early_its_apply_was_bound():
     found = result(Around(BoundLongAgo()), torch.randn(5, 8), on="export")
     assert blamed(found) == ("body.1", "Rounded", "backward")
     assert rounded is before
+
+
+def test_a_hook_on_a_value_is_named():
+    def damped(_, x):
+        if x.requires_grad:
+            x.register_hook(lambda gradient: gradient / 10)
+        return x.sin()
+
+    found = result(Around(Apply(damped)), torch.randn(5, 8), on="export")
+    assert blamed(found) == ("body.1", "register_hook", "backward")
+
+
+def test_statistics_that_a_checkpoint_updates_twice():
+    block = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.Tanh())
+    model = Apply(lambda m, x: checkpoint(m.block, x, use_reentrant=False), block=block)
+    assert result(model, torch.randn(6, 8), on="export").culprit.module == "block.1"

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -79,3 +81,19 @@ def test_strided_unused_and_complex_arguments():
 
 def test_in_half_precision():
     passes(Around(nn.LayerNorm(8)), torch.randn(4, 8), on="onnx+fp16")
+
+
+def test_a_long_running_sum_is_no_false_alarm():
+    passes(lambda x: (x.sigmoid().cumsum(0) * 0.6).sin(), torch.randn(4000, 8), on="onnx")
+
+
+def test_a_sigmoid_that_a_probe_saturates_is_no_false_alarm():
+    found = passes(lambda x: (-x).sigmoid(), torch.rand(4, 8), on="onnx", stress=True)
+    assert "offset" in found.probes
+
+
+def test_the_exporters_own_line_is_not_blamed():
+    model = Around(Apply(lambda _, x: x.roll(int(torch.randint(0, 6, ())), 1)))
+    assert result(model, torch.randn(3, 8), on="onnx").culprit.file.startswith(
+        os.path.dirname(os.path.dirname(__file__))
+    )

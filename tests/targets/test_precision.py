@@ -90,3 +90,76 @@ def test_autocast_that_casts_nothing_is_not_a_pass():
 
 def test_precisions_combine_with_graphs():
     passes(Around(nn.GELU()), torch.randn(4, 8), on="export+amp-bf16,export+fp16,compile+bf16")
+
+
+def positions(x):
+    return torch.arange(len(x), dtype=x.dtype)[:, None]
+
+
+def rotating(angles):
+    def rotate(m, x):
+        return x * m.angles(x).cos().to(x.dtype)
+
+    return Around(Apply(rotate, angles=Apply(angles)))
+
+
+def test_angles_that_a_submodule_returns_are_no_noise():
+    x = torch.randn(700, 8)
+    found = result(rotating(lambda _, x: positions(x) * 0.7), x, on="bf16")
+    assert (found.status, found.culprit.module) == ("fail", "body.1.angles")
+    kept = passes(rotating(lambda _, x: positions(x.float()) * 0.7), x, on="bf16")
+    assert not kept.unchecked
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_decision_does_not_hide_a_fault_of_several_ops_beside_it(seed):
+    def routed(m, x):
+        y = x + m.table(m.gate(x).argmax(-1))
+        return y * positions(x.to(m.counts or x.dtype)).cos().to(x.dtype)
+
+    torch.manual_seed(seed)
+    model = Around(Apply(routed, gate=nn.Linear(8, 16), table=nn.Embedding(16, 8)))
+    model.body[1].counts, x = None, torch.randn(400, 8)
+    found = result(model, x, on="bf16", no_grad=True)
+    assert (found.status, found.culprit.module) == ("fail", "body.1")
+    model.body[1].counts = torch.float32
+    passes(model, x, on="bf16", no_grad=True)
+
+
+@pytest.mark.parametrize("on", ["fp16", "bf16"])
+def test_a_float_that_was_an_alias_and_is_now_a_copy(on):
+    def doubled(m, x):
+        x.float().mul_(2)
+        return x
+
+    found = result(Around(Apply(doubled)), torch.randn(4, 8), on=on, no_grad=True)
+    assert (found.status, *blamed(found)) == ("fail", "body.1", "mul_", "forward")
+
+
+def test_ids_in_a_float_argument_are_no_pass():
+    model = Apply(lambda m, x: m.table(x.long()), table=nn.Embedding(2000, 8))
+    found = result(model, torch.tensor([1001.0, 3, 1203, 8, 12, 1301, 20]), on="bf16")
+    assert found.status == "skip"
+    assert "input.0 holds whole numbers that bfloat16 changes: 1001 becomes 1000" in found.notes
+
+
+def test_an_average_that_stops_moving_is_not_checked():
+    def average(m, x):
+        m.mean.lerp_(x.detach().mean(0), m.rate)
+        return x
+
+    model, x = Apply(average, mean=torch.full((8,), 0.75)), torch.randn(64, 8)
+    model.rate = 0.001
+    assert "loses every update" in passes(model, x, on="bf16").unchecked["buffer.mean"]
+    model.rate = 0.1
+    assert not passes(model, x, on="bf16").unchecked
+
+
+def test_ties_that_underflow_makes_are_free():
+    model = Apply(lambda m, x: m.fc(x).softmax(-1).topk(5), fc=nn.Linear(16, 100))
+    assert "large" in passes(model, torch.randn(8, 16), on="fp16", stress=True).probes
+
+
+def test_a_probe_may_not_overflow_a_running_variance():
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8))
+    passes(model, torch.randint(256, (4, 3, 12, 12)).float(), on="fp16", stress=True)

@@ -1,7 +1,7 @@
 """Running a trial on a target and judging each call."""
 
 import errno
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -13,7 +13,15 @@ from torchparity.core.blocks import identical
 from torchparity.core.errors import Uncheckable, UsageError, root_cause
 from torchparity.core.judge import Comparison, Tolerance
 from torchparity.core.noise.steer import Signs, signs_behind
-from torchparity.core.observe import BackwardFailed, Observation, Peek, Runner, facet_of, observe
+from torchparity.core.observe import (
+    BackwardFailed,
+    Observation,
+    Peek,
+    Runner,
+    facet_of,
+    observe,
+    on_cpu,
+)
 from torchparity.core.reference import Reference
 from torchparity.core.result import Difference
 from torchparity.core.state import Untouched
@@ -24,6 +32,7 @@ Start = Callable[[], AbstractContextManager[Runner]]
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 IGNORED = "ignored on request"
+STALLED = "eager updates it, but rounding loses every update here, so the gap may keep growing"
 UNREPEATABLE = "eager does not repeat itself: two runs with the same seed differ"
 
 
@@ -119,6 +128,9 @@ def attempt(
             for name, t in expected.items()
             if name in names
         )
+        if precision and index == calls[-1]:
+            stalled = [n for n in _stalled(seen, expected, trial.module) if n in names]
+            outcome.unchecked |= dict.fromkeys(stalled, STALLED)
         if findings.wrong and not thorough:
             observations.close()
     outcome.checked -= void
@@ -172,6 +184,16 @@ def _judged(
             continue
         names.append(name)
     return names
+
+
+def _stalled(seen: Observation, expected: Observation, module: torch.nn.Module) -> Iterator[str]:
+    """The buffers that eager moves and the target does not. A few calls cannot show the harm."""
+    for path, buffer in module.named_buffers():
+        if (name := f"buffer.{path}") in seen and name in expected and buffer.is_floating_point():
+            first = on_cpu(buffer)
+            unmoved = identical(seen[name], first.to(seen[name].dtype))
+            if unmoved and not identical(expected[name], first.to(expected[name].dtype)):
+                yield name
 
 
 def _all_nan(value: torch.Tensor) -> bool:

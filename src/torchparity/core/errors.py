@@ -27,7 +27,9 @@ def root_cause(error: BaseException) -> BaseException:
 
 
 def one_line(error: BaseException) -> str:
-    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip().partition("\n")[0]
+    text = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip()
+    # TorchScript's interpreter begins with a traceback.
+    text = text.split("\n")[-1 if text.startswith("The following operation failed") else 0]
     if len(text) > 300:
         text = text[:297] + "..."
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -14,6 +14,7 @@ from torchparity.core.trial import coarsest
 _AMPLITUDES = (1, 1, 2, 4, 4, 8, 8, 8, 8, 8)
 """Of the shaken runs. The larger ones find the kinks that lie a few noises away."""
 _MOST_SAMPLES = 64
+_CORROBORATES = 8
 _COVER = 2
 """A shaken run is noisier than a real one, and explains gaps up to this multiple of its own."""
 
@@ -46,7 +47,7 @@ class Evidence:
                     noise = widest.times(1 / MARGIN.worst)  # what cancels leaves any residue
             comparison.allow(noise, widest)
             if not (self._precision or comparison.settled):
-                comparison.use_exact(value)
+                self._use_exact(comparison, value)
 
     def _vanishes(self, comparison: Comparison, sample: torch.Tensor, noise: Gap) -> bool:
         """Is it zero but for rounding, as the gradient of a bias ahead of a norm is?"""
@@ -66,7 +67,23 @@ class Evidence:
     def exact(self, comparisons: list[Comparison]) -> None:
         for comparison in comparisons:
             if (value := _matching(self._reference.exact(self._index), comparison)) is not None:
-                comparison.use_exact(value)
+                self._use_exact(comparison, value)
+
+    def _use_exact(self, comparison: Comparison, exact: torch.Tensor) -> None:
+        """Unless float64 computes another function, as where `.float()` no longer aliases.
+
+        It does if it is further from an output than any rounding, and shaking hardly moves eager.
+        """
+        apart = comparison.spread(exact)
+        if facet_of(comparison.name) != "gradients" and not apart.within(widest_limit(torch.half)):
+            moved = _matching(self._stirred, comparison)
+            if moved is not None and comparison.spread(moved).worst * _CORROBORATES < apart.worst:
+                return
+        comparison.use_exact(exact)
+
+    @cached_property
+    def _stirred(self) -> Observation:
+        return self._reference.shaken(None, Jitter(1, 16), self._index)
 
     def unrepeatable(self, names: list[str]) -> list[str]:
         again = self._reference.repeated(self._index)

@@ -16,8 +16,10 @@ from torchparity._torch.autograd import intercepting_functions, rebound, version
 from torchparity.core import copying, loan, nest
 from torchparity.core.sites import Site, current_site
 from torchparity.core.stores import swapped
+from torchparity.core.trial import is_inexact
 
-_WITHOUT_TENSORS = {"__setitem__", "__bool__", "__int__", "__float__", "item", "tolist", "numpy"}
+_READS = {"__bool__", "__int__", "__float__", "item", "tolist", "numpy"}
+_WITHOUT_TENSORS = {"__setitem__", "register_hook", *_READS}
 """Calls that matter although they return no tensor."""
 _LARGE_WEIGHT = 1 << 18
 """In elements. A model hardly ever writes to such a parameter, so it is not copied."""
@@ -56,6 +58,18 @@ class Step:
     @property
     def op(self) -> str:
         return call_name(self.func)
+
+    @property
+    def reads(self) -> bool:
+        """Whether it hands a tensor's values to Python."""
+        return getattr(self.func, "__name__", "") in _READS
+
+    @property
+    def decides(self) -> bool:
+        """Whether it turns floats into integers, booleans or whole numbers."""
+        given, made = ([v.data for v in part.values()] for part in (self.inputs, self.outputs))
+        whole = self.op in ("round", "floor", "ceil", "sign")
+        return any(map(is_inexact, given)) and (whole or not all(map(is_inexact, made)))
 
 
 def call_name(func: Any) -> str:

@@ -223,7 +223,7 @@ class Reference:
             # oneDNN runs a float32 LSTM as one op, with nothing inside to round.
             modes.append(partial(setting, torch.backends.mkldnn, "enabled", False))
         if jitter.amplitude:
-            modes.append(partial(Decisions, jitter.seed, self.kinks))
+            modes.append(partial(Decisions, jitter.seed, self.kinks, rounding.tying))
         # An argument that the cast flushes to zero can flip a ReLU, and that is nobody's fault.
         runner = self._runner(None, rounding.underflowing if jitter.amplitude else rounding, *modes)
         rounding.install(runner.module)

@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 _OURS = (os.path.dirname(torch.__file__), os.path.dirname(os.path.dirname(__file__)))
 _ENTRANCES = ("enter_model", "forward")
 """Our functions that call the model. What lies further out is not the model."""
+_BACKENDS = re.compile(r"-packages[/\\](onnx(_ir|script|runtime)?|sympy|triton|numpy)[/\\]")
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
 
 
@@ -33,10 +34,12 @@ class Site:
 
 @cache
 def is_users(file: str) -> bool:
-    """Not torch, torchparity, generated code or the standard library."""
+    """Not torch, torchparity, a backend, generated code or the standard library."""
     if file.startswith(("<eval_with_key", "<torchparity", "<frozen")):
         return False
     if file.startswith(tuple(folder + os.sep for folder in _OURS)):
+        return False
+    if _BACKENDS.search(file):
         return False
     return "site-packages" in file or not file.startswith(sysconfig.get_path("stdlib") + os.sep)
 

@@ -33,10 +33,12 @@ class Example:
     """Whether anything goes where eager gives NaN, and NaN goes for an infinity."""
     derived: bool = False
     """Whether it is one of the probes that follow the user's own examples."""
+    typical: Mapping[str, float] = field(default_factory=dict)
+    """The least size to measure an output's errors against, by name."""
 
     def called(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Self:
         """The same occasion, as a part of the model sees it."""
-        return replace(self, args=args, kwargs=kwargs, dynamic={})
+        return replace(self, args=args, kwargs=kwargs, dynamic={}, typical={})
 
     def with_gradients(self, inputs: Collection[str]) -> Self:
         def wanted(name: str, tensor: torch.Tensor) -> torch.Tensor:

@@ -17,6 +17,8 @@ from torchparity.core.trial import is_inexact
 
 _SWAMPED = 0.1
 """The error of an element that is of no use any more."""
+_RUINED = 0.3
+"""The overall error of an output that is of none, however few of its rows cause it."""
 
 
 @dataclass
@@ -48,6 +50,8 @@ def weigh(
     if reference.trial.examples[index].loose:
         seen = {name: _loosened(value, expected.get(name)) for name, value in seen.items()}
     wrong, comparisons = _sorted_out(seen, expected, names, precision)
+    for comparison in comparisons:
+        comparison.use_scale(reference.trial.examples[index].typical.get(comparison.name, 0))
     found = Findings()
     measured = list(comparisons)
     if tolerance:
@@ -75,8 +79,10 @@ def weigh(
     if precision:  # float32 eager can itself be mostly noise
         evidence.exact(still_open([c for c in comparisons if c.name not in jumpy] + jumpy_outputs))
     # A flip spoils a few rows. Without a kink, nothing excuses even that.
-    share = 0.5 if reference.kinks.any else 0.01
-    found.swamped = [c.name for c in jumpy_outputs if c.share_beyond(_SWAMPED) > share]
+    share = 0.5 if reference.kinks.breaks else 0.1 if reference.kinks.any else 0.01
+    found.swamped = [
+        c.name for c in jumpy_outputs if c.gap.overall > _RUINED or c.share_beyond(_SWAMPED) > share
+    ]
 
     found.ratios = {comparison.name: comparison.ratio for comparison in measured}
     differences = {d.name: d for d in [*wrong, *(c.difference() for c in comparisons)] if d}

@@ -5,6 +5,7 @@ Those come from Python: a branch that only a tracer takes, or a value baked in a
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -47,7 +48,10 @@ def divergence(trial: Trial, target: Target, tape: Tape) -> tuple[Sighting, str]
         return any(_close(c, sighting.values[0], lowered) for c in candidates)
 
     changed = next((s for s in ours if s.site in by_line and not reproduced(s)), None)
-    first = by_line[changed.site][0] if changed else None
+    first = None
+    if changed:  # a line may run several times, or make several calls
+        earlier = sum(s.site == changed.site for s in takewhile(lambda s: s is not changed, ours))
+        first = by_line[changed.site][: earlier + 1][-1]
     before = theirs[: next((i for i, s in enumerate(theirs) if s is first), len(theirs))]
     if foreign := [s for s in before if s.site and s.site not in our_lines]:
         return foreign[-1], "this line runs on the target and not in eager"

@@ -116,14 +116,7 @@ class Search:
             return
         self._suspect(node, answer, "it fails alone, but none of its ops does")
         if count > 1 and order and self._fails(tape, 0, count):
-            stop = _least(1, count, lambda stop: self._fails(tape, 0, stop))
-            start = stop - _least(1, stop, lambda length: self._fails(tape, stop - length, stop))
-            span = tape.steps[start:stop]
-            self.extent = "layer" if len({step.module for step in span}) == 1 else "model"
-            self._blame(
-                node, self._likeliest(tape, start, stop), answer, [step.op for step in span]
-            )
-            self._name_stage(tape.slice(start, stop), self._as_recorded)
+            self._blame_span(node, tape, range(count), answer)
             return
         # In a lower precision, what fails only as a whole has piled up the roundings of its layers.
         self.extent = "model" if node.children and self._target.precision else "layer"
@@ -145,11 +138,22 @@ class Search:
             self._report(node, step.module, step.op, step.site, answer, how)
         self._name_stage(trial, self._target)
 
+    def _blame_span(self, node: Invocation, tape: Tape, failing: range, answer: Answer) -> None:
+        first = failing.start
+        stop = _least(first + 1, failing.stop, lambda stop: self._fails(tape, first, stop))
+        start = stop - _least(1, stop - first, lambda n: self._fails(tape, stop - n, stop))
+        span = tape.steps[start:stop]
+        self.extent = "layer" if len({step.module for step in span}) == 1 else "model"
+        self._blame(node, self._likeliest(tape, start, stop), answer, [step.op for step in span])
+        self._name_stage(tape.slice(start, stop), self._as_recorded)
+
     def _likeliest(self, tape: Tape, start: int, stop: int) -> Step:
         """Which op of a span to name. Aliasing is the usual reason that ops fail only together."""
         span = tape.steps[start:stop]
         if writes := [step for step in span if step.written]:
             return writes[-1]
+        if self._target.precision and span[0].module != span[-1].module:
+            return span[0]  # it lost the digits, and a later module only shows that
         # An error too small to see alone, such as a lost epsilon, is large next to its own element.
         relative = Asker(Rules(Tolerance(rtol=0.5, atol=0.0)), self._asker.deadline)
         first = relative.one(tape.slice(start, start + 1), self._as_recorded)

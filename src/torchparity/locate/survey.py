@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from torchparity.core.observe import facet_of
 from torchparity.core.recorder import Step
 from torchparity.core.result import Culprit, Difference
 from torchparity.core.target import Target
@@ -73,6 +74,18 @@ class Survey(Search):
                     search._blame_alone(root, tape, index, Answer(wrong))
                 yield from self._news(search, "model")
             self.complete &= not (answer.untestable or answer.error)
+
+        # A module's own decision hides the ops that are wrong only together.
+        stretches = [run for path in sorted(opened) for run in tape.stretches(path)]
+        stretches = [run for run in stretches if set(run) <= set(own)]
+        for run, answer in self._asker.each(
+            stretches, lambda run: tape.slice(run.start, run.stop), len, self._as_recorded
+        ):
+            wrong = [d for d in self._faulty(answer) if facet_of(d.name) == "outputs"]
+            if wrong and not any(self._is_known(tape.steps[index]) for index in run):
+                with self._on(wrong[0]) as search:
+                    search._blame_span(root, tape, run, Answer(wrong))
+                yield from self._news(search, needed.get(wrong[0].probe, "model"))
 
     def _faulty(self, answer: Answer) -> list[Difference]:
         """The clear differences of the first call that has some."""

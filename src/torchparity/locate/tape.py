@@ -4,17 +4,17 @@ import keyword
 import math
 import re
 import types
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import Any
 
 import torch
 from torch import nn
 
 from torchparity.core import nest
-from torchparity.core.observe import observe
+from torchparity.core.observe import observe, on_cpu
 from torchparity.core.recorder import Recorder, Step
 from torchparity.core.target import Target
 from torchparity.core.trial import Example, Trial
@@ -82,6 +82,10 @@ class Tape:
         if makers:  # a later write may have gone through a view of it
             after = self.steps[[*map(id, self.steps)].index(id(makers[-1])) :]
             makers += [step for step in after if step.written]
+        if name.startswith("buffer.") and not makers:  # batch norm writes without saying so
+            makers = [s for s in self.steps if any(v.key == key for v in s.inputs.values())]
+        elif name.startswith("grad."):  # a graph keeps no hook on a value
+            makers = [step for step in self.steps if step.op == "register_hook"]
         candidates = makers or [step for step in self.steps if not step.module] or self.steps
         return candidates[-1] if candidates else None
 
@@ -92,7 +96,17 @@ class Tape:
                 return now or before
             if _numbers(before) != _numbers(now) and not _TAKES_SIZES.fullmatch(now.op):
                 return now
+            if now.reads and not on_cpu(before.args[0]).equal(on_cpu(now.args[0])):
+                return now
         return None
+
+    def stretches(self, module: str) -> Iterator[range]:
+        """The runs of a module's own calls on either side of a decision, if it makes one."""
+        own = [step.module == module for step in self.steps]
+        free = [mine and not step.decides for mine, step in zip(own, self.steps, strict=True)]
+        for is_free, run in groupby(range(len(free)) if free != own else (), free.__getitem__):
+            if is_free and len(indices := list(run)) > 1:
+                yield range(indices[0], indices[-1] + 1)
 
     def slice(self, start: int, stop: int) -> Trial:
         """The calls `start` to `stop`, for each example that made those same calls."""

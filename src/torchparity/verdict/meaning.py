@@ -6,12 +6,13 @@ from dataclasses import replace
 import torch
 
 from torchparity.core.attempt import IGNORED, Outcome, Rules
+from torchparity.core.copying import is_plain
 from torchparity.core.errors import one_line, root_cause
 from torchparity.core.observe import FACETS, facet_of, on_cpu
 from torchparity.core.reference import Reference
 from torchparity.core.result import Culprit, Difference, Result
 from torchparity.core.target import Inspection, Target
-from torchparity.core.trial import Trial
+from torchparity.core.trial import Trial, dtype_name
 from torchparity.locate.fallbacks import Fallbacks
 from torchparity.targets.eager import Eager
 
@@ -43,7 +44,13 @@ def verdict(known: Result, outcome: Outcome, reference: Reference, target: Targe
         known,
         checked=[facet for facet in FACETS if facet in judged],
         unchecked=unchecked,
-        notes=known.notes + outcome.notes + _exacter(outcome) + _whose(reference.trial),
+        notes=[
+            *known.notes,
+            *outcome.notes,
+            *_exacter(outcome),
+            *_whose(reference.trial),
+            *_miscounted(reference.trial, target),
+        ],
     )
     if outcome.error:
         return raised(result, outcome.error, outcome.backward)
@@ -196,6 +203,23 @@ def _never_apart(trial: Trial) -> dict[str, str]:
 def _exacter(outcome: Outcome) -> list[str]:
     names = [name for findings in outcome.findings for name in findings.exacter]
     return [f"{name} is far from eager, but agrees with the model in float64" for name in names[:1]]
+
+
+def _miscounted(trial: Trial, target: Target) -> list[str]:
+    """Ids and time steps that are passed as floats, which the cast turns into other ones."""
+    if not (target.precision and target.precision.how == "cast"):
+        return []
+    dtype, notes = target.precision.dtype, []
+    for name, tensor in trial.examples[0].tensors().items():
+        if is_plain(tensor) and tensor.is_floating_point() and tensor.itemsize > 2:
+            whole = tensor.detach()[(tensor == tensor.round()) & (tensor.abs() < 2**16)]
+            lost = whole[whole.to(dtype) != whole]
+            if len(lost) and 20 * len(whole) >= tensor.numel():
+                change = f"{lost[0]:g} becomes {lost[0].to(dtype):g}"
+                notes.append(
+                    f"{name} holds whole numbers that {dtype_name(dtype)} changes: {change}"
+                )
+    return notes
 
 
 def _whose(trial: Trial) -> list[str]:

@@ -2,8 +2,9 @@
 
 The floor cannot come from the target, or any fault would count as its own noise. Rounded here are
 the arguments, the parameters, each submodule's output, the operands of each matrix product and
-convolution, and the gradients at those places. Values keep their range, so an overflow on the
-target stays a fault.
+convolution, and the gradients at those places. A table of positions or angles is not rounded
+between layers, since a model can keep that in float32. Values keep their range, so an overflow on
+the target stays a fault.
 """
 
 import math
@@ -25,6 +26,7 @@ from torchparity.core.copying import is_plain
 from torchparity.core.loan import address
 from torchparity.core.noise.jitter import Jitter, elementwise
 from torchparity.core.noise.shake import rounds
+from torchparity.core.noise.tables import Tables
 
 _OPERANDS = {"mm": 0, "bmm": 0, "mv": 0, "addmm": 1, "baddbmm": 1, "convolution": 0}
 _TOTALS = {"embedding_dense_backward": 0, "native_layer_norm_backward": 0, "index_put": 2}
@@ -39,6 +41,7 @@ class Rounding:
     """Whether weights are rounded as ops take them, which needs no copy of the model."""
     weights: set[int | None] = field(default_factory=set)
     """The addresses of the parameters."""
+    tables: Tables = field(default_factory=Tables)
 
     def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.dtype == torch.bfloat16 and self._casts(tensor):
@@ -48,6 +51,11 @@ class Rounding:
     def underflowing(self, tensor: torch.Tensor) -> torch.Tensor:
         """For gradients, whose scale is ours, and whose underflow loss scaling would cure."""
         return elementwise(self._cast if self._casts(tensor) else self._with_underflow, tensor)
+
+    def tying(self, tensor: torch.Tensor) -> torch.Tensor:
+        """For the operands of a decision, which the lower precision can make equal."""
+        plain = replace(self, jitter=Jitter(0, 0))
+        return tensor if tensor in self.tables else plain.underflowing(tensor)
 
     def _casts(self, tensor: torch.Tensor) -> bool:
         """Whether a plain cast, which is quicker, will do for a large tensor."""
@@ -78,6 +86,7 @@ class Rounding:
             self.weights.add(address(parameter))
             if parameter.requires_grad:
                 parameter.register_hook(self.underflowing)
+        self.tables.begin(module)
         for submodule in module.modules():
             if not isinstance(submodule, torch.jit.ScriptModule):  # which takes no hooks
                 submodule.register_forward_hook(self._round_output)
@@ -87,7 +96,7 @@ class Rounding:
 
         def rounded(name: str, tensor: torch.Tensor) -> Any:
             keep = id(tensor) in passed_on or not tensor.is_floating_point()
-            return tensor if keep else _Round.apply(tensor, self)
+            return tensor if keep or tensor in self.tables else _Round.apply(tensor, self)
 
         return nest.replace(output, rounded)
 
@@ -112,12 +121,13 @@ class RoundOperands(AtenMode):
 
     def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = op_name(op)
-        first = _OPERANDS.get(name)
+        first, given = _OPERANDS.get(name), args
         # An outer product, such as positions times frequencies, is not a layer.
         if first is not None and (name == "convolution" or args[first].shape[-1] > 1):
             operands = map(self._rounded, args[first : first + 2])
             args = (*args[:first], *operands, *args[first + 2 :])
-        return op(*args, **kwargs)
+        self._rounding.tables.note(op, given, result := op(*args, **kwargs))
+        return result
 
     def _rounded(self, operand: torch.Tensor) -> torch.Tensor:
         weight = (found := address(operand)) and found in self._rounding.weights
@@ -152,6 +162,10 @@ class RoundResults(AtenMode):
         self._rounding = rounding
 
     def run(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._rounding.tables.note(op, args, result := self._rounded(op, args, kwargs))
+        return result
+
+    def _rounded(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result, name = op(*args, **kwargs), op_name(op)
         if "out" in kwargs or not (rounds(name) or name in _TOTALS):
             return result

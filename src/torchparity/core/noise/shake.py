@@ -59,6 +59,7 @@ Drift = Callable[[Any, torch.Tensor, Any], float]
 _DRIFTS: dict[str, Drift] = {
     # Torch sums pairwise, and another correct kernel may keep a running total.
     r"sum|mean": _sum,
+    r"cum(sum|prod)_?": lambda args, part, _: math.sqrt((part.shape or [1])[args[1]]) / 2,
     r"var|std|linalg_vector_norm|.*avg_pool.d|.*_loss(_forward)?": _in_lanes,
     r".*batch_norm_backward": _batch_norm_backward,
     r".*(layer|group)_norm_backward": _one_by_one,
@@ -88,6 +89,9 @@ class Shake(AtenMode):
         if name == "native_batch_norm" and (given := named_arguments(op, args, kwargs))["training"]:
             self._move_statistics(given, args, result)
             self._move_centre(given, args, result)
+        if name == "_euclidean_dist":  # the root of a difference of squares, which may cancel
+            squares = args[0].square().sum(-1)[..., None] + args[1].square().sum(-1)[..., None, :]
+            return (result.square() + (self._jitter(squares) - squares)).clamp(min=0).sqrt()
         if isinstance(result, tuple):
             return tuple(self._moved(part, name, args, result) for part in result)
         moved = self._moved(result, name, args, result)

@@ -1,6 +1,10 @@
 """Whether a probe is fair to a type of narrow range."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
+from torch import nn
 
 from torchparity.core import nest
 from torchparity.core.measure import Ruler
@@ -11,7 +15,7 @@ from torchparity.core.trial import Example, is_inexact
 
 
 def out_of_range(reference: Reference, example: Example, dtype: torch.dtype) -> set[str]:
-    """The modules that eager gives, or gets back, a value that `dtype` cannot hold.
+    """The modules and buffers that eager gives, or gets back, a value that `dtype` cannot hold.
 
     Such a module overflows in any implementation. Raises what eager raises.
     """
@@ -30,8 +34,15 @@ def out_of_range(reference: Reference, example: Example, dtype: torch.dtype) -> 
         look(output)
         stack.pop()
 
+    @contextmanager
+    def watch(module: nn.Module) -> Iterator[None]:
+        with tracking_modules(module, enter, leave):
+            yield
+        buffers = (pair for pair in module.named_buffers() if is_inexact(pair[1]))
+        found.update(name for name, buffer in buffers if not _fits(buffer, dtype))
+
     look((example.args, example.kwargs))
-    look(reference.outputs_for(example, lambda module: tracking_modules(module, enter, leave)))
+    look(reference.outputs_for(example, watch))
     return found
 
 
