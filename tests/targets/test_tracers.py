@@ -104,12 +104,13 @@ def test_the_error_that_was_raised_is_located_and_not_a_later_one():
 
 
 @pytest.mark.parametrize(
-    ("inner", "other"), [(Centre, torch.randn(7, 8)), (Guard, torch.full((5, 8), 90.0))]
+    ("inner", "other", "op"),
+    [(Centre, torch.randn(7, 8), "div"), (Guard, torch.full((5, 8), 90.0), "bool")],
 )
-def test_jit_bakes_in_what_script_keeps(inner, other):
+def test_jit_bakes_in_what_script_keeps(inner, other, op):
     model, x = Around(inner()), torch.randn(5, 8) / 10
     found = result(model, x, on="jit", inputs=[other])
-    assert (found.status, *blamed(found)) == ("fail", "body.1", "div", "forward")
+    assert (found.status, *blamed(found)) == ("fail", "body.1", op, "forward")
     passes(model, x, on="script", inputs=[other])
 
 
@@ -151,3 +152,33 @@ def test_aoti_runs_a_real_package_on_marked_sizes():
     found = passes(model, torch.randn(5, 8), on="aoti", dynamic="0")
     assert found.checked == ["outputs"] and {"gradients", "state"} <= found.unchecked.keys()
     assert "larger batch" in found.probes
+
+
+@pytest.mark.parametrize(
+    ("function", "value", "op"),
+    [
+        (lambda x, step: x * torch.arange(6.0)[int(step)], 5, "int"),
+        (lambda x, time: x * (1 - time.item()) ** 0.5, 0.5, "item"),
+        (lambda x, reset: x * 0 if reset else x, False, "bool"),
+    ],
+)
+def test_a_scalar_argument_that_jit_bakes_in(function, value, op):
+    found = result(function, torch.randn(3, 4), torch.tensor(value), on="jit")
+    assert (found.status, found.culprit.op, found.culprit.probe) == ("fail", op, "other scalars")
+
+
+@pytest.mark.parametrize("on", ["jit", "export", "trace"])
+def test_a_scalar_argument_that_stays_one(on):
+    found = passes(lambda x, step: x * step, torch.randn(3, 4), torch.tensor(5), on=on)
+    assert found.probes == ["other scalars"] and not found.notes
+
+
+def test_jit_says_where_it_kept_a_branch_that_no_example_left():
+    (note,) = passes(Around(Guard()), torch.randn(5, 8) / 10, on="jit").notes
+    assert "keeps the example's value or branch" in note and __file__ in note
+
+
+def test_an_error_inside_a_trace_gives_its_cause():
+    rows = torch.randn(5, 8), torch.randn(6, 8)
+    found = result(lambda x: x.view(len(x), 8), rows[0], on="jit", inputs=[rows[1]])
+    assert "shape '[5, 8]' is invalid" in found.reason

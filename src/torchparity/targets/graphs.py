@@ -88,15 +88,19 @@ def _values(output: Any) -> dict[str, Any]:
 
 
 def flat_runner(
-    module: nn.Module, examples: Sequence[Example], capture: Callable[[Flat], FlatCall], grad: bool
+    module: nn.Module,
+    examples: Sequence[Example],
+    capture: Callable[[Flat], FlatCall],
+    grad: bool,
+    notes: list[str] | None = None,
 ) -> Runner:
     """Captures one graph for each kind of call: only tensors can vary within a graph.
 
-    `grad` is the mode to capture in.
+    `grad` is the mode to capture in, and `capture` may add to `notes`.
     """
     graphs: dict[str, tuple[Flat, FlatCall]] = {}
     failures: dict[str, Exception] = {}
-    notes: list[str] = []
+    notes = [] if notes is None else notes
 
     def call(*args: Any, **kwargs: Any) -> Any:
         example = Example("", args, kwargs)

@@ -17,6 +17,7 @@ from torchparity.verdict import meaning
 from torchparity.verdict.data_free import layouts_verdict
 from torchparity.verdict.inquiry import Inquiry, Suspect
 from torchparity.verdict.plan import Plan
+from torchparity.verdict.probes.scalars import scalars
 from torchparity.verdict.runs import Capture, Runs
 from torchparity.verdict.settle import Progress, settled
 from torchparity.verdict.stress import GIVEN, Screening, Stress
@@ -99,13 +100,14 @@ class _Decision:
 
     def _run(self) -> Outcome:
         examples = self._reference.trial.examples
-        probing = self._settings.stress or bool(examples[0].dynamic)
+        asked = self._settings.stress or bool(examples[0].dynamic)
+        bakes = self._target.way.specialises and bool(scalars(examples[0]))
         with Runs(self._target, self._settings.rules, self._announce) as runs:
-            capture = Capture(examples, GIVEN if probing else None)
+            capture = Capture(examples, GIVEN if asked or bakes else None)
             self._reference, outcome = runs.attempt(self._plan, capture)
-            if probing and outcome.findings:
+            if (asked and outcome.findings) or (bakes and not (outcome.wrong or outcome.error)):
                 self._probe(runs, outcome)
-            elif probing:
+            elif asked:
                 self._known.unchecked["probes"] = "not reached: the first call failed"
         return outcome
 

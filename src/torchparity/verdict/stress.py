@@ -4,13 +4,15 @@ from bisect import insort
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import torch
 from torch import nn
 
 from torchparity.core.attempt import Outcome
 from torchparity.core.errors import Refused, Uncheckable, one_line, root_cause
-from torchparity.core.measure import is_finite
+from torchparity.core.measure import Ruler, is_finite
+from torchparity.core.observe import facet_of
 from torchparity.core.reference import Reference
 from torchparity.core.state import Attributes
 from torchparity.core.target import Target
@@ -21,6 +23,7 @@ from torchparity.verdict.plan import Plan
 from torchparity.verdict.probes.layouts import layout_probes
 from torchparity.verdict.probes.probe import Probe
 from torchparity.verdict.probes.ranges import out_of_range
+from torchparity.verdict.probes.scalars import scalar_probes
 from torchparity.verdict.probes.sizes import size_probes
 from torchparity.verdict.probes.values import value_probes
 from torchparity.verdict.runs import Capture, Runs
@@ -39,7 +42,7 @@ class Screening:
 
 class Stress:
     def __init__(self, reference: Reference, target: Target, everything: bool) -> None:
-        """Without `everything`, only the dimensions that were marked as dynamic are probed."""
+        """Without `everything`, only marked dimensions are probed, and scalars on a fixed graph."""
         self._reference, self._target, self._everything = reference, target, everything
         self._trial = reference.trial
         self._given = self._trial.examples[0].without_gradients()
@@ -56,11 +59,14 @@ class Stress:
             self._unfit = out_of_range(
                 self._reference, replace(given, grad=self._needs_grad), torch.half
             )
-        sizes = size_probes(given, self._accepts, seed)
+        sizes = size_probes(given, self._accepts, seed) if self._everything or given.dynamic else ()
+        wanted = self._everything or self._target.way.specialises
+        scalars = scalar_probes(given, self._accepts) if wanted else ()
         if not self._everything:
-            return list(sizes)
+            return [*sizes, *scalars]
         return [
             *sizes,
+            *scalars,
             *self._mode(),
             *layout_probes(given, self._accepts),
             *value_probes(given, self._accepts, self._precision, seed),
@@ -107,8 +113,15 @@ class Stress:
         """The probe without gradients and with them, as far as the user's trial goes."""
         modes = dict.fromkeys(example.grad for example in self._trial.examples)
         wanted = probe.gradients and "gradients" not in self._target.way.missing
-        example = replace(probe.example, derived=True)
+        typical = self._typical if probe.saturates else {}
+        example = replace(probe.example, derived=True, typical=typical)
         return tuple(self._as(example, grad) for grad in modes if wanted or not grad)
+
+    @cached_property
+    def _typical(self) -> dict[str, float]:
+        """An output that a probe drives to nothing, as a sigmoid's, is still read on this scale."""
+        outputs = (pair for pair in self._reference.expected[0].items() if is_inexact(pair[1]))
+        return {name: Ruler(t).typical for name, t in outputs if facet_of(name) == "outputs"}
 
     def _plan(self, probe: Probe) -> Plan | None:
         calls = self.calls(probe)

@@ -23,6 +23,10 @@ class Probe:
     """Whether its values are far from the sizes of the user's."""
 
     @property
+    def saturates(self) -> bool:
+        return self.extreme and self.name not in ("tiny", "all zeros")
+
+    @property
     def name(self) -> str:
         return self.example.probe
 
