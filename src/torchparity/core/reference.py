@@ -19,6 +19,7 @@ from torchparity.core.noise.jitter import Jitter
 from torchparity.core.noise.lower import Rounding, RoundOperands, RoundResults, RoundWeights
 from torchparity.core.noise.shake import Shake
 from torchparity.core.noise.steer import Signs, Steer
+from torchparity.core.noise.tables import Counting, Tables
 from torchparity.core.noise.widen import widened, widening
 from torchparity.core.observe import Observation, Runner, enter_model, facet_of, observe, on_cpu
 from torchparity.core.trial import HALVES, Example, Trial
@@ -35,6 +36,7 @@ class Reference:
         self._alone: dict[int, bool] = {}
         self._read_only = False
         self._steering: list[Context] = []
+        self._counting = Counting()
         self.kinks = Kinks()
         self.random = False
         """Whether the model draws from torch's generator."""
@@ -86,7 +88,11 @@ class Reference:
 
     def rounded(self, precision: torch.dtype, index: int) -> Observation:
         """Eager with the roundings that `precision` cannot avoid."""
-        return self._cached(precision, partial(self._lowered, precision, Jitter(0, 0)), index)
+        seen = self._cached(precision, partial(self._lowered, precision, Jitter(0, 0)), index)
+        if not self._counting.retract():
+            return seen
+        del self._runs[precision]
+        return self.rounded(precision, index)
 
     def shaken(
         self, precision: torch.dtype | None, jitter: Jitter, index: int, every_op: bool = False
@@ -215,7 +221,7 @@ class Reference:
         return runner
 
     def _lowered(self, precision: torch.dtype, jitter: Jitter, every_op: bool = False) -> Runner:
-        rounding = Rounding(precision, jitter, self._sparing)
+        rounding = Rounding(precision, jitter, Tables(self._counting), self._sparing)
         modes: list[Context] = [partial(RoundResults if every_op else RoundOperands, rounding)]
         if rounding.sparing:
             modes.insert(0, partial(RoundWeights, rounding))

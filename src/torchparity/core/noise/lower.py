@@ -2,7 +2,7 @@
 
 The floor cannot come from the target, or any fault would count as its own noise. Rounded here are
 the arguments, the parameters, each submodule's output, the operands of each matrix product and
-convolution, and the gradients at those places. A table of positions or angles is not rounded
+convolution, and the gradients at those places. Large positions or angles are not rounded
 between layers, since a model can keep that in float32. Values keep their range, so an overflow on
 the target stays a fault.
 """
@@ -37,11 +37,11 @@ _TOTALS = {"embedding_dense_backward": 0, "native_layer_norm_backward": 0, "inde
 class Rounding:
     dtype: torch.dtype
     jitter: Jitter
+    tables: Tables
     sparing: bool = False
     """Whether weights are rounded as ops take them, which needs no copy of the model."""
     weights: set[int | None] = field(default_factory=set)
     """The addresses of the parameters."""
-    tables: Tables = field(default_factory=Tables)
 
     def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.dtype == torch.bfloat16 and self._casts(tensor):
@@ -80,13 +80,15 @@ class Rounding:
         return values + (values.to(self.dtype) - values).nan_to_num_(0.0, 0.0, 0.0)
 
     def install(self, module: nn.Module) -> None:
+        self.tables.begin(module)
         for parameter in module.parameters():
+            if parameter in self.tables:
+                continue
             if not self.sparing:
                 parameter.data = self(parameter.data)
             self.weights.add(address(parameter))
             if parameter.requires_grad:
                 parameter.register_hook(self.underflowing)
-        self.tables.begin(module)
         for submodule in module.modules():
             if not isinstance(submodule, torch.jit.ScriptModule):  # which takes no hooks
                 submodule.register_forward_hook(self._round_output)
@@ -96,7 +98,11 @@ class Rounding:
 
         def rounded(name: str, tensor: torch.Tensor) -> Any:
             keep = id(tensor) in passed_on or not tensor.is_floating_point()
-            return tensor if keep or tensor in self.tables else _Round.apply(tensor, self)
+            return (
+                tensor
+                if keep or self.tables.spares(tensor, self.dtype)
+                else _Round.apply(tensor, self)
+            )
 
         return nest.replace(output, rounded)
 
@@ -170,8 +176,10 @@ class RoundResults(AtenMode):
         if "out" in kwargs or not (rounds(name) or name in _TOTALS):
             return result
         if isinstance(result, tuple):  # the first is the gradient of the input, and no total
-            totals = self._for_total(name, args)
-            return self._rounding(result[0]), *(t if t is None else totals(t) for t in result[1:])
+            roundings = [self._rounding, *[self._for_total(name, args)] * len(result[1:])]
+            return tuple(
+                r(t) if torch.is_tensor(t) else t for r, t in zip(roundings, result, strict=True)
+            )
         rounded = self._for_total(name, args)(result)
         return result.copy_(rounded) if writes_first_argument(op) else rounded
 
