@@ -138,3 +138,14 @@ def test_numpy_on_the_device():
 def test_a_sample_of_planted_kernel_faults():
     for row in sim_faults.score(16, seed=7).values():
         assert row["planted"] == row["caught"] == row["located"] == 4
+
+
+def test_the_module_that_leaves_a_tensor_on_the_cpu_is_blamed_and_not_its_user(tmp_path):
+    def shifted(m, x):
+        return x + m.places(x)
+
+    model = Around(Apply(shifted, places=Apply(lambda _, x: torch.arange(x.shape[1]) / 8)))
+    found = result(model, torch.randn(5, 8), on="sim", repro=tmp_path)
+    assert blamed(found) == ("body.1.places", "arange", "forward")
+    assert "add in body.1 raises" in found.culprit.detail
+    assert found.culprit.repro

@@ -163,3 +163,35 @@ def test_ties_that_underflow_makes_are_free():
 def test_a_probe_may_not_overflow_a_running_variance():
     model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8))
     passes(model, torch.randint(256, (4, 3, 12, 12)).float(), on="fp16", stress=True)
+
+
+def test_frequencies_in_a_frozen_parameter():
+    rates = nn.Parameter(0.6 ** torch.arange(8.0), requires_grad=False)
+    model = Around(Apply(lambda m, x: x * (positions(x) * m.rates).cos(), rates=rates))
+    found = result(model, torch.randn(600, 8), on="bf16")
+    assert (found.status, found.culprit.module) == ("fail", "body.1")
+
+
+@pytest.mark.parametrize("counts", [None, torch.long])
+def test_a_mask_from_positions_that_a_sharp_softmax_hides(counts):
+    def causal(_, x):
+        places = torch.arange(len(x), dtype=counts or x.dtype)
+        return (x @ x.T).masked_fill(places[:, None] < places, -torch.inf).softmax(-1) @ x
+
+    model = nn.Sequential(nn.Linear(8, 8), Apply(causal))
+    found = result(model, 2 * torch.randn(600, 8), on="bf16", no_grad=True)
+    assert found.status == "pass" if counts else blamed(found) == ("1", "arange", "forward")
+
+
+@pytest.mark.parametrize("offset", [2, 100])
+def test_a_table_that_is_no_position_is_rounded_like_any_value(offset):
+    lookup = Apply(lambda m, ids: m.rows[ids], rows=(torch.randn(50, 32) / 10 + 1) * offset)
+    passes(nn.Sequential(lookup, nn.LayerNorm(32)), torch.randint(50, (2, 40)), on="fp16,bf16")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_relu_may_flip_where_no_argument_has_a_gradient(seed):
+    torch.manual_seed(seed)
+    scale = Apply(lambda m, pixels: pixels.to(m.mean.dtype) / m.mean - 1, mean=torch.tensor(123.7))
+    model = nn.Sequential(scale, nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 4, 3))
+    passes(model, torch.randint(256, (2, 3, 16, 16), dtype=torch.uint8), on="fp16,bf16")

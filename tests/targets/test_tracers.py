@@ -182,3 +182,8 @@ def test_an_error_inside_a_trace_gives_its_cause():
     rows = torch.randn(5, 8), torch.randn(6, 8)
     found = result(lambda x: x.view(len(x), 8), rows[0], on="jit", inputs=[rows[1]])
     assert "shape '[5, 8]' is invalid" in found.reason
+
+
+def test_a_mask_of_one_place_is_no_scalar():
+    mask = torch.ones(1, 1, dtype=torch.bool)
+    assert not passes(lambda x, mask: x * mask, torch.randn(1, 4), mask, on="jit").probes

@@ -142,3 +142,30 @@ def test_a_probe_that_crashes_keeps_an_earlier_failure(tmp_path):
     assert done.returncode == 1
     assert "FAIL" in done.stdout
     assert "while running (NaN)" in done.stdout
+
+
+class KeepsItsChild(Scores):
+    def forward(self, x):
+        return self.fc(x).exp().log1p().softmax(-1)
+
+
+def test_a_twin_that_no_longer_calls_a_child_is_blamed_itself():
+    found = result(Scores(), torch.randn(5, 8), on=twin("KeepsItsChild"), stress=True, eval=True)
+    assert (found.status, blamed(found)) == ("fail", ("", "softplus", "forward"))
+    assert "its act is right" in found.culprit.detail
+
+
+class Masked(nn.Module):
+    def forward(self, x, mask):
+        return x.masked_fill(mask == 0, -torch.inf).softmax(-1)
+
+
+class Unmasked(nn.Module):
+    def forward(self, x, mask):
+        return x.softmax(-1)
+
+
+def test_a_mask_that_masks_nothing_gets_padding():
+    example = torch.randn(3, 6), torch.ones(3, 6, dtype=torch.long)
+    found = result(Masked(), *example, on=twin("Unmasked"), stress=True, eval=True)
+    assert (found.status, found.culprit.probe) == ("fail", "padding")

@@ -18,10 +18,10 @@ from torchparity.core.judge import Tolerance
 from torchparity.core.result import Culprit, Difference
 from torchparity.core.sites import Site
 from torchparity.core.target import Target
-from torchparity.core.trial import Trial
+from torchparity.core.trial import Trial, is_torchs
 from torchparity.locate.follow import Follower, Place
 from torchparity.locate.kernel import KernelCall, is_replayable, is_right_view
-from torchparity.locate.strays import Origins
+from torchparity.locate.strays import STRAY, Origins
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,11 @@ class _Replay(Follower):
         except Exception as error:
             if call is None:
                 raise
-            self.suspects.append((place, call, self._story(error, op, (args, kwargs))))
+            story = self._story(error, op, (args, kwargs))
+            maker = self._origins.maker((args, kwargs)) if STRAY in story else None
+            if maker and maker.site and not self._is_within(place, maker.module):
+                place, story = maker, f"{story}; {place.op} in {place.module or 'the model'} raises"
+            self.suspects.append((place, call, story))
             return self._stand_in(call, args, kwargs)
         self._origins.note(self.module, place, (args, kwargs), result)
         if call and is_replayable(op, args, kwargs):
@@ -88,6 +92,13 @@ class _Replay(Follower):
             if difference or call.doubtful:
                 self.suspects.append((place, call, difference))
         return result
+
+    def _is_within(self, place: Place, path: str) -> bool:
+        """Whether that module's own code makes the call, perhaps through one of torch's."""
+        inner = f"{place.module}.".startswith(f"{path}.") or not path
+        return place.module == path or (
+            inner and is_torchs(self.module.get_submodule(place.module))
+        )
 
     def _story(self, error: Exception, op: Any, arguments: Any) -> str:
         if isinstance(error, NotImplementedError) or "not implemented" in str(error).lower():

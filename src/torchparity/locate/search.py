@@ -2,7 +2,7 @@
 
 import math
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, TypeVar
 
@@ -17,7 +17,7 @@ from torchparity.core.recorder import Step
 from torchparity.core.result import Culprit
 from torchparity.core.sites import Site, site_of, sites_in
 from torchparity.core.target import Target
-from torchparity.core.trial import Trial, is_torchs, type_name
+from torchparity.core.trial import Trial, is_inexact, is_torchs, type_name
 from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.divergence import divergence, drifting
 from torchparity.locate.follow import Place
@@ -115,7 +115,7 @@ class Search:
             self._blame_alone(node, tape, *found)
             return
         self._suspect(node, answer, "it fails alone, but none of its ops does")
-        if count > 1 and order and self._fails(tape, 0, count):
+        if count > 1 and order and self._fails(tape, range(count)):
             self._blame_span(node, tape, range(count), answer)
             return
         # In a lower precision, what fails only as a whole has piled up the roundings of its layers.
@@ -138,25 +138,30 @@ class Search:
             self._report(node, step.module, step.op, step.site, answer, how)
         self._name_stage(trial, self._target)
 
-    def _blame_span(self, node: Invocation, tape: Tape, failing: range, answer: Answer) -> None:
-        first = failing.start
-        stop = _least(first + 1, failing.stop, lambda stop: self._fails(tape, first, stop))
-        start = stop - _least(1, stop - first, lambda n: self._fails(tape, stop - n, stop))
-        span = tape.steps[start:stop]
+    def _blame_span(
+        self, node: Invocation, tape: Tape, failing: Sequence[int], answer: Answer
+    ) -> None:
+        """Cut these calls down from both ends."""
+        head = failing[: _least(1, len(failing), lambda n: self._fails(tape, failing[:n]))]
+        indices = head[-_least(1, len(head), lambda n: self._fails(tape, head[-n:])) :]
+        span = [tape.steps[index] for index in indices]
         self.extent = "layer" if len({step.module for step in span}) == 1 else "model"
-        self._blame(node, self._likeliest(tape, start, stop), answer, [step.op for step in span])
-        self._name_stage(tape.slice(start, stop), self._as_recorded)
+        self._blame(node, self._likeliest(tape, indices), answer, [step.op for step in span])
+        self._name_stage(tape.excerpt(indices), self._as_recorded)
 
-    def _likeliest(self, tape: Tape, start: int, stop: int) -> Step:
+    def _likeliest(self, tape: Tape, indices: Sequence[int]) -> Step:
         """Which op of a span to name. Aliasing is the usual reason that ops fail only together."""
-        span = tape.steps[start:stop]
-        if writes := [step for step in span if step.written]:
+        span = [tape.steps[index] for index in indices]
+        writes = [step for step in span if step.written]
+        if self._target.precision:  # which leaves a counter exact
+            writes = [s for s in writes if any(is_inexact(v.data) for v in s.inputs.values())]
+        if writes:
             return writes[-1]
-        if self._target.precision and span[0].module != span[-1].module:
-            return span[0]  # it lost the digits, and a later module only shows that
+        if self._target.precision and (span[0].module != span[-1].module or span[-1].decides):
+            return span[0]  # it lost the digits, and a later module or a comparison only shows that
         # An error too small to see alone, such as a lost epsilon, is large next to its own element.
         relative = Asker(Rules(Tolerance(rtol=0.5, atol=0.0)), self._asker.deadline)
-        first = relative.one(tape.slice(start, start + 1), self._as_recorded)
+        first = relative.one(tape.excerpt(indices[:1]), self._as_recorded)
         return span[0] if first.wrong and not first.phase_is_backward else span[-1]
 
     def _modules(self, nodes: list[Invocation]) -> Iterator[tuple[Invocation, Answer]]:
@@ -176,8 +181,8 @@ class Search:
         target = self._as_recorded
         return self._asker.each(indices, lambda i: tape.slice(i, i + 1), lambda _: 1, target)
 
-    def _fails(self, tape: Tape, start: int, stop: int) -> bool:
-        return self._likeness(self._asker.one(tape.slice(start, stop), self._as_recorded)) >= 1
+    def _fails(self, tape: Tape, indices: Sequence[int]) -> bool:
+        return self._likeness(self._asker.one(tape.excerpt(indices), self._as_recorded)) >= 1
 
     def _likeness(self, answer: Answer) -> float:
         """0 if a piece does not fail as the whole does, and 1 if it clearly does."""

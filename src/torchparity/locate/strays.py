@@ -9,12 +9,16 @@ from torch import nn
 
 from torchparity._torch.modules import MODULE_FIELDS
 from torchparity.core import nest
+from torchparity.core.copying import is_plain
 from torchparity.locate.follow import Place
+
+STRAY = "stayed on the CPU"
 
 
 class Origins:
     def __init__(self) -> None:
         self._known: dict[int, tuple[torch.Tensor, str]] = {}  # kept, so addresses stay unique
+        self._makers: dict[int, Place] = {}
 
     def note(self, root: nn.Module, place: Place, arguments: Any, result: Any) -> None:
         """Remember the CPU tensors that an op made. Each inherits from its CPU arguments."""
@@ -27,7 +31,15 @@ class Origins:
             where = f" at {place.site.file}:{place.site.line}" if place.site else ""
             origin = f"was made by {place.op}{where}; give it the device of the other tensors"
         for tensor in made:
+            self._makers.setdefault(_address(tensor), self.maker(arguments) or place)
             self._known.setdefault(_address(tensor), (tensor, origin))
+
+    def maker(self, arguments: Any) -> Place | None:
+        """The first op on the way to a CPU tensor among these arguments."""
+        strays = (
+            t for t in nest.tensors(arguments).values() if t.is_cpu and is_plain(t) and t.dim()
+        )
+        return next(filter(None, (self._makers.get(_address(t)) for t in strays)), None)
 
     def explain(self, root: nn.Module, arguments: Any) -> str | None:
         """A sentence about the CPU tensor among these arguments, if they mix devices."""
@@ -36,7 +48,7 @@ class Origins:
         if not strays or len(strays) == len(tensors):
             return None
         origin = self._origin(root, strays[0]) or "comes from outside the model, as a global does"
-        return f"a tensor of shape {list(strays[0].shape)} stayed on the CPU: it {origin}"
+        return f"a tensor of shape {list(strays[0].shape)} {STRAY}: it {origin}"
 
     def _origin(self, root: nn.Module, tensor: torch.Tensor) -> str | None:
         if tensor.layout != torch.strided:

@@ -74,17 +74,25 @@ class Survey(Search):
                     search._blame_alone(root, tape, index, Answer(wrong))
                 yield from self._news(search, "model")
             self.complete &= not (answer.untestable or answer.error)
+        yield from self._together(root, tape, own, needed)
 
-        # A module's own decision hides the ops that are wrong only together.
-        stretches = [run for path in sorted(opened) for run in tape.stretches(path)]
-        stretches = [run for run in stretches if set(run) <= set(own)]
-        for run, answer in self._asker.each(
-            stretches, lambda run: tape.slice(run.start, run.stop), len, self._as_recorded
-        ):
+    def _together(
+        self, root: Invocation, tape: Tape, own: list[int], needed: Mapping[str, Extent]
+    ) -> Iterator[tuple[Culprit, Trial]]:
+        """The ops that are wrong only together, which their module's own jumps would hide."""
+        by_module: dict[str, list[int]] = {}
+        for index in own:
+            by_module.setdefault(tape.steps[index].module, []).append(index)
+        groups: list[Sequence[int]] = []
+        for indices in by_module.values():
+            tables = tape.tables(indices) if self._target.precision else []
+            groups += [tables] * any(tape.steps[index].decides for index in tables)
+            groups += tape.stretches(indices)
+        for group, answer in self._asker.each(groups, tape.excerpt, len, self._as_recorded):
             wrong = [d for d in self._faulty(answer) if facet_of(d.name) == "outputs"]
-            if wrong and not any(self._is_known(tape.steps[index]) for index in run):
+            if wrong and not any(self._is_known(tape.steps[index]) for index in group):
                 with self._on(wrong[0]) as search:
-                    search._blame_span(root, tape, run, Answer(wrong))
+                    search._blame_span(root, tape, group, Answer(wrong))
                 yield from self._news(search, needed.get(wrong[0].probe, "model"))
 
     def _faulty(self, answer: Answer) -> list[Difference]:

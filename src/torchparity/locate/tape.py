@@ -4,7 +4,7 @@ import keyword
 import math
 import re
 import types
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import groupby, zip_longest
@@ -100,17 +100,29 @@ class Tape:
                 return now
         return None
 
-    def stretches(self, module: str) -> Iterator[range]:
-        """The runs of a module's own calls on either side of a decision, if it makes one."""
-        own = [step.module == module for step in self.steps]
-        free = [mine and not step.decides for mine, step in zip(own, self.steps, strict=True)]
-        for is_free, run in groupby(range(len(free)) if free != own else (), free.__getitem__):
-            if is_free and len(indices := list(run)) > 1:
-                yield range(indices[0], indices[-1] + 1)
+    def stretches(self, among: Sequence[int]) -> list[list[int]]:
+        """The unbroken runs of these calls on either side of a decision, if they make one."""
+        free = [index for index in among if not self.steps[index].decides]
+        places = groupby(enumerate(free), lambda pair: pair[1] - pair[0])
+        runs = ([index for _, index in run] for _, run in places)
+        return [run for run in runs if len(run) > 1] if len(free) < len(among) else []
+
+    def tables(self, among: Iterable[int]) -> list[int]:
+        """Those of these calls that follow from no tensor but each other's."""
+        found, made = [], set[int]()
+        for index in among:
+            step = self.steps[index]
+            if step.outputs and all(value.key in made for value in step.inputs.values()):
+                found.append(index)
+                made.update(value.key for value in step.outputs.values())
+        return found
 
     def slice(self, start: int, stop: int) -> Trial:
         """The calls `start` to `stop`, for each example that made those same calls."""
-        scripts = [_Script(t, start, stop) for t in self._takes if len(t.steps) == len(self.steps)]
+        return self.excerpt(range(start, stop))
+
+    def excerpt(self, indices: Sequence[int]) -> Trial:
+        scripts = [_Script(t, indices) for t in self._takes if len(t.steps) == len(self.steps)]
         scripts = [script for script in scripts if script.source == scripts[-1].source]
         module = generated(scripts[0].source, dict(scripts[-1].names), "Slice")()
         for name, tensor in scripts[0].state.items():
@@ -133,28 +145,28 @@ def _numbers(step: Step) -> list[Any]:
 class _Script:
     """The source of a `forward` that repeats some steps."""
 
-    def __init__(self, take: Take, start: int, stop: int) -> None:
+    def __init__(self, take: Take, indices: Sequence[int]) -> None:
         self.example = take.example
         self.names: dict[str, Any] = {"torch": torch}
         self.arguments: list[torch.Tensor] = []
         self.state: dict[str, torch.Tensor] = {}
         self._take = take
         self._variables: dict[int, str] = {}
-        lines = []
+        lines, steps = [], [take.steps[index] for index in indices]
         unused: set[int] = set()
-        for number, step in enumerate(take.steps[start:stop]):
+        for number, step in enumerate(steps):
             lines.append(f"{self._contexts(step)}r{number} = {self._call(step)}")
             unused -= {value.key for value in step.inputs.values()}
             for path, value in step.outputs.items():
                 self._variables[value.key] = f"r{number}{self._part(path)}"
                 unused.add(value.key)
         # Values that stay inside are not returned, or the compiler could not fuse them away.
-        made = [v.key for step in take.steps[start:stop] for v in step.outputs.values()]
-        changed = [key for step in take.steps[start:stop] for key in step.written]
+        made = [v.key for step in steps for v in step.outputs.values()]
+        changed = [key for step in steps for key in step.written]
         shown = [
             k
             for k in made
-            if k in unused or take.last_use.get(k, 0) >= stop or k in take.kept.values()
+            if k in unused or take.last_use.get(k, 0) > indices[-1] or k in take.kept.values()
         ] + changed
         returned = [self._variables[key] for key in dict.fromkeys(shown)]
         lines.append(

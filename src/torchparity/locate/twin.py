@@ -36,6 +36,7 @@ class TwinSearch:
         self._trial, self._target, self._asker, self._way = trial, target, asker, target.way
         self.best: Culprit | None = None
         self.extent: Extent = "model"
+        self._right: set[str] = set()
         self.complete = False
         """Never true, since the code between a twin's submodules cannot be checked alone."""
 
@@ -71,6 +72,8 @@ class TwinSearch:
             ):
                 continue
             answer = self._ask(child, self._way.at(child.path))
+            if answer == Answer():
+                self._right.add(child.path)
             yield child, answer
             if answer.untestable or answer.error:
                 yield from self._children(child, backward)
@@ -105,13 +108,18 @@ class TwinSearch:
             return
         if parted and parted.step and node.children:
             first = parted.step
-            # A submodule that is right alone can only have magnified an earlier error.
-            if not self._target.precision and not self._is_matched(node, first.module):
+            if parted.is_well_fed and not self._target.precision:
                 self.extent = "layer"
             path = ".".join(filter(None, [node.path, first.module]))
             has_weights = (
                 next(self._trial.module.get_submodule(path).parameters(), None) is not None
             )
+            around = (c for c in node.children if f"{path}.".startswith(f"{c.path}."))
+            right = next((child for child in around if child.path in self._right), None)
+            if right and not has_weights:  # which the twin could still be using wrongly
+                detail = f"the twin does not compute this value, though its {right.path} is right"
+                self._report(Place(node.path, first.op, right.site), node.path, detail)
+                return
             while path not in self._way.matching.modules and not has_weights:
                 path = parent(path)
             detail = "this is the first value that the twin does not compute"
@@ -128,9 +136,6 @@ class TwinSearch:
         owner = ".".join(filter(None, [node.path, _owner(answer)]))
         place = Place(owner, step.op if step else None, site, answer.phase_is_backward)
         self._report(place, node.path, f"alone, its {answer.wrong[0]}")
-
-    def _is_matched(self, node: Invocation, inner: str) -> bool:
-        return bool(inner) and f"{node.path}.{inner}".lstrip(".") in self._way.matching.modules
 
     def _blame(self, node: Invocation, answer: Answer, detail: str) -> None:
         self._report(Place(node.path, None, node.site, answer.phase_is_backward), node.path, detail)

@@ -15,7 +15,7 @@ from torchparity.core.observe import on_cpu
 from torchparity.core.recorder import Step, Value
 from torchparity.locate.tape import Tape
 
-_ROUNDINGS, _LOOSEST, _BELOW_FAULT = 4, 1e-4, 30
+_ROUNDINGS, _LOOSEST, _BELOW_FAULT, _NEAR = 4, 1e-4, 30, 16
 
 
 class _Values:
@@ -30,9 +30,17 @@ class _Values:
 
     def distance(self, tensor: torch.Tensor) -> float:
         """To the nearest of them, relative to its own size."""
-        ours = self._sorted(tensor)
-        gaps = [(self._sorted(other) - ours).norm() for other in self._by_size[tensor.numel()]]
-        return float(min(gaps) / ours.norm().clamp(min=1e-300)) if gaps else float("inf")
+        size = self._sorted(tensor).norm().clamp(min=1e-300)
+        return float("inf") if (gap := self._gap(tensor)) is None else float(gap.norm() / size)
+
+    def has_each_element(self, tensor: torch.Tensor) -> bool:
+        """Whether its small elements are right too, which an underflow would lose."""
+        gap, ours = self._gap(tensor), self._sorted(tensor)
+        return gap is not None and bool((gap.abs() > ours.abs() / 100).double().mean() < 1e-3)
+
+    def _gap(self, tensor: torch.Tensor) -> torch.Tensor | None:
+        gaps = (self._sorted(t) - self._sorted(tensor) for t in self._by_size[tensor.numel()])
+        return min(gaps, key=torch.Tensor.norm, default=None)
 
     def has(self, tensor: torch.Tensor) -> bool:
         eps = torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 0
@@ -52,6 +60,8 @@ class Parting:
     feeders: list[str]
     """The submodules that made the step's arguments, which may have the wrong layout."""
     values: _Values
+    is_well_fed: bool = False
+    """Whether the twin's values just before have no loss that the step could magnify."""
 
     def clears(self, path: str, outputs: list[torch.Tensor]) -> bool:
         """Whether this submodule's results are seen to be right where the twin uses it."""
@@ -75,7 +85,10 @@ def parting(tape: Tape, output: str, theirs: Sequence[torch.Tensor]) -> Parting 
             pending += [maker for maker, value in sources[index] if not values.has(value.data)]
     if not lost:
         return Parting(None, [], values)
-    return Parting(steps[min(lost)], [steps[i].module for i, _ in sources[min(lost)]], values)
+    first = min(lost)
+    before = (v.data for s in steps[max(first - _NEAR, 0) : first] for v in s.outputs.values())
+    well_fed = all(values.has_each_element(tensor) for tensor in before if values.has(tensor))
+    return Parting(steps[first], [steps[i].module for i, _ in sources[first]], values, well_fed)
 
 
 def _sources(steps: list[Step]) -> list[list[tuple[int, Value]]]:

@@ -99,7 +99,9 @@ class Inquiry:
                 search.locate(failure, suspect.outcome.peek)
 
         trouble = self.within_budget(work)
-        if suspect.failed or faults or suffices(search.extent, suspect.needed):
+        # With no slice to confirm it, a further culprit may be only where the first one shows.
+        vague = self.culprits and not (self.can_slice or failure.error) and search.extent == "model"
+        if not vague and (suspect.failed or faults or suffices(search.extent, suspect.needed)):
             self._blame(search.best, faults, suspect)
         return trouble
 

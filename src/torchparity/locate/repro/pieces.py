@@ -17,6 +17,7 @@ from torchparity.core.world import Deadline
 from torchparity.locate.asking import CLEAR, Answer, Asker
 from torchparity.locate.modules import invocations
 from torchparity.locate.repro import literals
+from torchparity.locate.strays import STRAY
 from torchparity.locate.tape import Tape
 
 _MOST_CALLS = 4
@@ -65,7 +66,7 @@ def _pieces(culprit: Culprit, trial: Trial, target: Target) -> Iterator[tuple[Tr
 
 
 def is_misplaced(culprit: Culprit) -> bool:
-    return "stayed on the CPU" in (culprit.detail or "")
+    return STRAY in (culprit.detail or "")
 
 
 def _runs(culprit: Culprit, tape: Tape) -> Iterator[tuple[int, int]]:

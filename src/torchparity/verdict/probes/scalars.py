@@ -18,7 +18,12 @@ def scalars(example: Example) -> list[torch.Tensor]:
     tensors = list(example.tensors().values())
     short = [t for t in tensors if is_dense(t) and (t.dim() < 2 or t.numel() == 1)]
     short = [t for t in short if not (t.is_complex() or (t is tensors[0] and is_inexact(t)))]
-    return [t for t in short if t.numel() == 1 or (t[0] not in (0, 1) and (t == t[0]).all())]
+    firsts = ((t, t.reshape(-1)[0]) for t in short)
+    return [
+        tensor
+        for tensor, first in firsts
+        if tensor.shape in ((), (1,)) or (first not in (0, 1) and (tensor == first).all())
+    ]
 
 
 def scalar_probes(example: Example, accepts: Accepts) -> Iterator[Probe]:

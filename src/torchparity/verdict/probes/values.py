@@ -100,6 +100,8 @@ def value_probes(
 
     if len(set(map(id, dense))) < len(dense):
         yield from first(iter([_apart(example, seed)]))
+    if full := [m for m in masks if m.dim() > 1 and m.shape[-1] > 1 and m.min() == m.max()]:
+        yield from first(iter([derived(example, "padding", _padded, full)]))
     if rows := [mask for mask in masks if mask.dim() > 1]:
         yield from first(iter([derived(example, "masked rows", _whole_rows, rows)]))
     for row in _ROWS:
@@ -122,11 +124,22 @@ def _changed(change: Change, amount: float, tensor: torch.Tensor) -> torch.Tenso
 def _whole_rows(mask: torch.Tensor) -> torch.Tensor:
     """A row of each value, since either can mean masked."""
     rows = mask.clone(memory_format=torch.contiguous_format).view(-1, mask.shape[-1])
-    low, high = rows.min().item(), rows.max().item()
-    if low == high:
-        low, high = (0, high) if high or is_inexact(mask) else (0, 1)
+    low, high = _levels(mask)
     rows[0], rows[-1] = high, low
     return holding(mask, rows.view(mask.shape))
+
+
+def _padded(mask: torch.Tensor) -> torch.Tensor:
+    """For a mask that masks nothing: the end of its last row takes the other value."""
+    rows = mask.clone(memory_format=torch.contiguous_format).view(-1, mask.shape[-1])
+    low, high = _levels(mask)
+    rows[-1, (rows.shape[1] + 1) // 2 :] = low if rows[0, 0] == high else high
+    return holding(mask, rows.view(mask.shape))
+
+
+def _levels(mask: torch.Tensor) -> tuple[float, float]:
+    low, high = mask.min().item(), mask.max().item()
+    return (low, high) if low != high else (0, high or 1)
 
 
 def _apart(example: Example, seed: int) -> Example:
