@@ -129,7 +129,8 @@ def attempt(
             if name in names
         )
         if precision and index == calls[-1]:
-            stalled = [n for n in _stalled(seen, expected, trial.module) if n in names]
+            near = set(names) - {difference.name for difference in findings.wrong}
+            stalled = [n for n in _stalled(seen, expected, trial.module) if n in near]
             outcome.unchecked |= dict.fromkeys(stalled, STALLED)
         if findings.wrong and not thorough:
             observations.close()

@@ -98,11 +98,8 @@ class Rounding:
 
         def rounded(name: str, tensor: torch.Tensor) -> Any:
             keep = id(tensor) in passed_on or not tensor.is_floating_point()
-            return (
-                tensor
-                if keep or self.tables.spares(tensor, self.dtype)
-                else _Round.apply(tensor, self)
-            )
+            keep = keep or self.tables.spares(tensor, self.dtype)
+            return tensor if keep else _Round.apply(tensor, self)
 
         return nest.replace(output, rounded)
 
