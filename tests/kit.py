@@ -58,6 +58,16 @@ class Around(nn.Module):
         return self.last(self.body(self.first(x)))
 
 
+class Through(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.round()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient
+
+
 def backend(rewrite):
     """Registers a compile backend that calls `rewrite(node)` on each node, and names its target."""
 

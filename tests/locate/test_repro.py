@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import Apply, Around, backend, result
+from kit import Apply, Around, Through, backend, result
 from torch import nn
 
 from torchparity import UsageError
@@ -26,16 +26,6 @@ def fails_alone(found):
     text = Path(found.culprit.repro).read_text()
     assert len(text.splitlines()) <= 40
     return text, done.stderr
-
-
-class Through(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.round()
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return gradient
 
 
 def count(x, unit):

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from kit import Apply, Around, blamed, passes, result
+from kit import Apply, Around, Through, blamed, passes, result
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -137,17 +137,7 @@ def test_examples_with_other_constants_get_their_own_graph():
     assert "captured separately" in found.notes[0]
 
 
-class Rounded(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, x):
-        return x.round()
-
-    @staticmethod
-    def backward(ctx, gradient):
-        return gradient
-
-
-rounded = Rounded.apply
+rounded = Through.apply
 
 
 class BoundLongAgo(nn.Module):
@@ -158,7 +148,7 @@ class BoundLongAgo(nn.Module):
 def test_a_function_is_named_however_early_its_apply_was_bound():
     before = rounded
     found = result(Around(BoundLongAgo()), torch.randn(5, 8), on="export")
-    assert blamed(found) == ("body.1", "Rounded", "backward")
+    assert blamed(found) == ("body.1", "Through", "backward")
     assert rounded is before
 
 

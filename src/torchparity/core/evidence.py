@@ -15,6 +15,7 @@ _AMPLITUDES = (1, 1, 2, 4, 4, 8, 8, 8, 8, 8)
 """Of the shaken runs. The larger ones find the kinks that lie a few noises away."""
 _MOST_SAMPLES = 64
 _CORROBORATES = 8
+"""A shaken run bears out a distance from float64 of up to this multiple of its own."""
 _COVER = 2
 """A shaken run is noisier than a real one, and explains gaps up to this multiple of its own."""
 
@@ -74,8 +75,8 @@ class Evidence:
 
         It does if it is further from an output than any rounding, and shaking hardly moves eager.
         """
-        apart = comparison.spread(exact)
-        if facet_of(comparison.name) != "gradients" and not apart.within(widest_limit(torch.half)):
+        apart = None if facet_of(comparison.name) == "gradients" else comparison.spread(exact)
+        if apart and not apart.within(widest_limit(torch.half)):
             moved = _matching(self._stirred, comparison)
             if moved is not None and comparison.spread(moved).worst * _CORROBORATES < apart.worst:
                 return

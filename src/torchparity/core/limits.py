@@ -27,13 +27,13 @@ def require_bounded(root: Any, children: Children, what: str) -> None:
     _extent(root, 0, children, what, {})
 
 
-Extent = tuple[int, int, Any]
+_Known = tuple[int, int, Any]
 """A part's height and size, and the part itself, which is kept so that its id stays its own."""
 
 
 def _extent(
-    part: Any, depth: int, children: Children, what: str, known: dict[int, Extent]
-) -> Extent:
+    part: Any, depth: int, children: Children, what: str, known: dict[int, _Known]
+) -> _Known:
     if id(part) not in known:
         if not (inner := children(part)):
             return 0, 1, part

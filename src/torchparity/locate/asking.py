@@ -29,6 +29,11 @@ _FIRST_BUNDLE = 40
 """In torch calls, roughly. Smaller graphs take hardly less time to capture."""
 
 
+def is_clear(difference: Difference) -> bool:
+    """Also true of one that has no size, such as a wrong shape."""
+    return (difference.ratio or math.inf) >= CLEAR
+
+
 @dataclass(frozen=True)
 class Answer:
     wrong: list[Difference] = field(default_factory=list)

@@ -17,7 +17,7 @@ from torchparity.core.observe import Peek
 from torchparity.core.result import Culprit, Layer
 from torchparity.core.target import Target
 from torchparity.core.trial import HALVES, Trial, type_name
-from torchparity.locate.asking import CLEAR, Answer, Asker
+from torchparity.locate.asking import CLEAR, Answer, Asker, is_clear
 from torchparity.locate.saved_faults import Fault, Pursuit
 from torchparity.locate.saved_hints import fit
 from torchparity.locate.saved_shadow import Shadow
@@ -80,9 +80,7 @@ class SavedSearch:
             for fault in pursuit.faults():
                 self.complete &= fault.alone is not None
                 # The whole had its NaNs and infinities right, so an op's do no harm.
-                if any(
-                    d.kind == "value" and (d.ratio or math.inf) >= CLEAR for d in fault.alone or ()
-                ):
+                if any(d.kind == "value" and is_clear(d) for d in fault.alone or ()):
                     self._blame(fault)
                     return
             self.complete &= pursuit.finished

@@ -1,6 +1,5 @@
 """Finding the places where a saved graph and eager part, one after another."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +14,7 @@ from torchparity.core.result import Culprit, Difference
 from torchparity.core.trial import Trial
 from torchparity.core.weigh import weigh
 from torchparity.core.world import Deadline
-from torchparity.locate.asking import CLEAR
+from torchparity.locate.asking import is_clear
 from torchparity.locate.saved_hints import Fit, fit
 from torchparity.locate.saved_shadow import Moment, Shadow
 from torchparity.locate.saved_values import Values, distance
@@ -44,7 +43,7 @@ class Fault:
     @property
     def extent(self) -> Extent:
         if self.alone is not None:
-            return "op" if any((d.ratio or math.inf) >= CLEAR for d in self.alone) else "model"
+            return "op" if any(map(is_clear, self.alone)) else "model"
         modules = {moment.place and moment.place.module for moment in self.span}
         return "layer" if self.difference and len(modules) == 1 else "model"
 

@@ -147,7 +147,7 @@ class Search:
         span = [tape.steps[index] for index in indices]
         self.extent = "layer" if len({step.module for step in span}) == 1 else "model"
         self._blame(node, self._likeliest(tape, indices), answer, [step.op for step in span])
-        self._name_stage(tape.excerpt(indices), self._as_recorded)
+        self._name_stage(tape.slice(indices), self._as_recorded)
 
     def _likeliest(self, tape: Tape, indices: Sequence[int]) -> Step:
         """Which op of a span to name. Aliasing is the usual reason that ops fail only together."""
@@ -161,7 +161,7 @@ class Search:
             return span[0]  # it lost the digits, and a later module or a comparison only shows that
         # An error too small to see alone, such as a lost epsilon, is large next to its own element.
         relative = Asker(Rules(Tolerance(rtol=0.5, atol=0.0)), self._asker.deadline)
-        first = relative.one(tape.excerpt(indices[:1]), self._as_recorded)
+        first = relative.one(tape.slice(indices[:1]), self._as_recorded)
         return span[0] if first.wrong and not first.phase_is_backward else span[-1]
 
     def _modules(self, nodes: list[Invocation]) -> Iterator[tuple[Invocation, Answer]]:
@@ -179,10 +179,10 @@ class Search:
         if not self._failure.error:  # only an error can come of a call that returns no tensor
             indices = [i for i in indices if tape.steps[i].outputs or tape.steps[i].written]
         target = self._as_recorded
-        return self._asker.each(indices, lambda i: tape.slice(i, i + 1), lambda _: 1, target)
+        return self._asker.each(indices, lambda i: tape.slice([i]), lambda _: 1, target)
 
     def _fails(self, tape: Tape, indices: Sequence[int]) -> bool:
-        return self._likeness(self._asker.one(tape.excerpt(indices), self._as_recorded)) >= 1
+        return self._likeness(self._asker.one(tape.slice(indices), self._as_recorded)) >= 1
 
     def _likeness(self, answer: Answer) -> float:
         """0 if a piece does not fail as the whole does, and 1 if it clearly does."""
@@ -224,7 +224,7 @@ class Search:
     def _blame_alone(self, node: Invocation, tape: Tape, index: int, answer: Answer) -> None:
         self._blame(node, tape.steps[index], answer, None)
         self.extent = "op"
-        self._name_stage(tape.slice(index, index + 1), self._as_recorded)
+        self._name_stage(tape.slice([index]), self._as_recorded)
 
     def _blame(self, node: Invocation, step: Step, answer: Answer, span: list[str] | None) -> None:
         detail = _raising(answer.error) if answer.error else f"alone, its {answer.wrong[0]}"

@@ -30,8 +30,9 @@ class Origins:
         if origin is None:
             where = f" at {place.site.file}:{place.site.line}" if place.site else ""
             origin = f"was made by {place.op}{where}; give it the device of the other tensors"
+        maker = self.maker(arguments) or place
         for tensor in made:
-            self._makers.setdefault(_address(tensor), self.maker(arguments) or place)
+            self._makers.setdefault(_address(tensor), maker)
             self._known.setdefault(_address(tensor), (tensor, origin))
 
     def maker(self, arguments: Any) -> Place | None:

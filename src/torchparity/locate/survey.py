@@ -1,6 +1,5 @@
 """Checking every piece of a model on eager's own inputs, where no kink can flip."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,7 +9,7 @@ from torchparity.core.recorder import Step
 from torchparity.core.result import Culprit, Difference
 from torchparity.core.target import Target
 from torchparity.core.trial import Trial, is_torchs, type_name
-from torchparity.locate.asking import CLEAR, Answer, Asker
+from torchparity.locate.asking import Answer, Asker, is_clear
 from torchparity.locate.modules import Invocation, invocations
 from torchparity.locate.search import MOST_OF, Extent, Search, suffices
 from torchparity.locate.tape import Tape
@@ -88,7 +87,7 @@ class Survey(Search):
             tables = tape.tables(indices) if self._target.precision else []
             groups += [tables] * any(tape.steps[index].decides for index in tables)
             groups += tape.stretches(indices)
-        for group, answer in self._asker.each(groups, tape.excerpt, len, self._as_recorded):
+        for group, answer in self._asker.each(groups, tape.slice, len, self._as_recorded):
             wrong = [d for d in self._faulty(answer) if facet_of(d.name) == "outputs"]
             if wrong and not any(self._is_known(tape.steps[index]) for index in group):
                 with self._on(wrong[0]) as search:
@@ -97,11 +96,7 @@ class Survey(Search):
 
     def _faulty(self, answer: Answer) -> list[Difference]:
         """The clear differences of the first call that has some."""
-        wrong = [
-            d
-            for d in answer.wrong
-            if d.kind in self._kinds.get(d.probe, ()) and (d.ratio or math.inf) >= CLEAR
-        ]
+        wrong = [d for d in answer.wrong if d.kind in self._kinds.get(d.probe, ()) and is_clear(d)]
         return [difference for difference in wrong if difference.probe == wrong[0].probe]
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""The torch calls of a trial, and any run of consecutive ones as a trial of its own."""
+"""The torch calls of a trial, and any selection of them as a trial of its own."""
 
 import keyword
 import math
@@ -117,11 +117,8 @@ class Tape:
                 made.update(value.key for value in step.outputs.values())
         return found
 
-    def slice(self, start: int, stop: int) -> Trial:
-        """The calls `start` to `stop`, for each example that made those same calls."""
-        return self.excerpt(range(start, stop))
-
-    def excerpt(self, indices: Sequence[int]) -> Trial:
+    def slice(self, indices: Sequence[int]) -> Trial:
+        """These calls, for each example that made those same calls."""
         scripts = [_Script(t, indices) for t in self._takes if len(t.steps) == len(self.steps)]
         scripts = [script for script in scripts if script.source == scripts[-1].source]
         module = generated(scripts[0].source, dict(scripts[-1].names), "Slice")()

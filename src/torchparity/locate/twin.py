@@ -16,7 +16,7 @@ from torchparity.core.result import Culprit
 from torchparity.core.target import Target
 from torchparity.core.trial import Trial
 from torchparity.cpp.recipes import is_stock
-from torchparity.locate.asking import CLEAR, Answer, Asker
+from torchparity.locate.asking import Answer, Asker, is_clear
 from torchparity.locate.follow import Place
 from torchparity.locate.modules import Invocation, invocations
 from torchparity.locate.search import Extent
@@ -46,8 +46,7 @@ class TwinSearch:
     def confirm(self) -> None:
         """Only gradients count, as a submodule with other outputs may be meant for other inputs."""
         for node, answer in self._children(invocations(self._trial)):
-            ratios = [difference.ratio or math.inf for difference in answer.wrong]
-            if answer.phase_is_backward and not answer.error and max(ratios) >= CLEAR:
+            if answer.phase_is_backward and not answer.error and any(map(is_clear, answer.wrong)):
                 self._narrow(node, answer)
                 return
 

@@ -60,7 +60,7 @@ def _pieces(culprit: Culprit, trial: Trial, target: Target) -> Iterator[tuple[Tr
         if node.path == around[0].path:
             tape = Tape(node.trial(trial), target)
             for start, stop in list(_runs(culprit, tape))[:_MOST_CALLS]:
-                yield tape.slice(start, stop), replace(target, lowers=False)
+                yield tape.slice(range(start, stop)), replace(target, lowers=False)
     for node in around:
         yield node.trial(trial), target
 
